@@ -1,0 +1,124 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/benbjohnson/clock"
+)
+
+// DefaultInterval is the time between beats when neither side sets one.
+const DefaultInterval = 5 * time.Second
+
+// maxStuckBeats keeps StuckBeats × MaxInterval within a time.Duration.
+const maxStuckBeats = 1000
+
+// Config tunes an [Engine]. The zero value works.
+type Config struct {
+	// Interval is how often workers are expected to beat. A stream that
+	// declares a longer one is judged by its own. Zero means a third of
+	// Timeout, or 5 s if that is zero too.
+	Interval time.Duration
+
+	// Timeout is the silence after which a stream is dead. It must be at least
+	// 1.5 × Interval. Zero means three times Interval.
+	Timeout time.Duration
+
+	// CheckInterval is how often the engine probes its sources and looks for
+	// deaths, and so how late a death can be reported. Zero means a fiftieth
+	// of Interval.
+	CheckInterval time.Duration
+
+	// StuckBeats is how many beats without progress make a stream stuck, at
+	// most 1,000. Zero means 3.
+	StuckBeats int
+
+	// MaxStreams bounds the table. A full table forgets an ended stream to make
+	// room, or else refuses the new id. Zero means 2 million.
+	MaxStreams int
+
+	// KeepDead is how long a dead stream is remembered. Zero means 24 hours.
+	KeepDead time.Duration
+
+	// KeepLeft is how long a stream that left is remembered. Zero means 1 hour.
+	KeepLeft time.Duration
+
+	// LedgerSize is how many events a reader may fall behind before it is
+	// caught up from the table instead. Zero means 16,384.
+	LedgerSize int
+
+	// Clock is the engine's only source of time. Nil means the real clock. See
+	// package clocktest for tests.
+	Clock clock.Clock
+
+	// Logger gets refusals, interval mismatches and failed probes, each at a
+	// limited rate. Nil means slog.Default().
+	Logger *slog.Logger
+}
+
+// Resolve returns c with its defaults filled in, or an [ErrConfig] that says
+// why [New] would refuse it.
+func (c Config) Resolve() (Config, error) {
+	const century = 100 * 365 * 24 * time.Hour
+	if err := cmp.Or(
+		inRange("Interval", c.Interval, MaxInterval),
+		inRange("Timeout", c.Timeout, 3*MaxInterval),
+		inRange("CheckInterval", c.CheckInterval, 3*MaxInterval),
+		inRange("StuckBeats", c.StuckBeats, maxStuckBeats),
+		inRange("MaxStreams", c.MaxStreams, 1<<30),
+		inRange("KeepDead", c.KeepDead, century),
+		inRange("KeepLeft", c.KeepLeft, century),
+		inRange("LedgerSize", c.LedgerSize, 1<<26),
+	); err != nil {
+		return Config{}, err
+	}
+	// A bare number, as in Timeout: 15, is nanoseconds and would kill everyone.
+	if err := cmp.Or(
+		hasUnit("Interval", c.Interval),
+		hasUnit("Timeout", c.Timeout),
+		hasUnit("CheckInterval", c.CheckInterval),
+	); err != nil {
+		return Config{}, err
+	}
+
+	c.Timeout = cmp.Or(c.Timeout, 3*cmp.Or(c.Interval, DefaultInterval))
+	c.Interval = cmp.Or(c.Interval, c.Timeout/3)
+	c.CheckInterval = cmp.Or(c.CheckInterval, c.Interval/50)
+	c.StuckBeats = cmp.Or(c.StuckBeats, 3)
+	c.MaxStreams = cmp.Or(c.MaxStreams, 2_000_000)
+	c.KeepDead = cmp.Or(c.KeepDead, 24*time.Hour)
+	c.KeepLeft = cmp.Or(c.KeepLeft, time.Hour)
+	c.LedgerSize = cmp.Or(c.LedgerSize, 1<<14)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Clock == nil {
+		c.Clock = clock.New()
+	}
+
+	if 2*c.Timeout < 3*c.Interval {
+		return Config{}, fmt.Errorf("%w: Timeout %v must be at least 1.5 × Interval %v, or one late beat is a death",
+			ErrConfig, c.Timeout, c.Interval)
+	}
+	if c.CheckInterval > c.Timeout {
+		return Config{}, fmt.Errorf("%w: CheckInterval %v must not exceed Timeout %v", ErrConfig, c.CheckInterval, c.Timeout)
+	}
+	return c, nil
+}
+
+func inRange[T int | time.Duration](field string, v, limit T) error {
+	switch {
+	case v < 0:
+		return fmt.Errorf("%w: %s %v must not be negative", ErrConfig, field, v)
+	case v > limit:
+		return fmt.Errorf("%w: %s %v must not exceed %v", ErrConfig, field, v, limit)
+	}
+	return nil
+}
+
+func hasUnit(field string, d time.Duration) error {
+	if d != 0 && d < 100*time.Microsecond {
+		return fmt.Errorf("%w: %s %v must be at least 100µs; is a unit missing?", ErrConfig, field, d)
+	}
+	return nil
+}

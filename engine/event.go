@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// An Event is one change. It is about a stream or, when Stream.ID is empty,
+// about a source.
+type Event struct {
+	// Rev is the event's place in the ledger. Revisions rise, with gaps. The
+	// events of one catch-up share the revision that it catches up to.
+	Rev   uint64    `json:"rev"`
+	Time  time.Time `json:"time"`
+	Cause Cause     `json:"cause"`
+
+	// From and To are both zero unless the stream's state changed. From alone
+	// is zero for a new stream and in a catch-up; To alone, for a forgotten one.
+	From State `json:"from,omitzero"`
+	To   State `json:"to,omitzero"`
+
+	// Stream is the stream just after the change.
+	Stream Stream `json:"stream,omitzero"`
+
+	// Replaced is the incarnation that lost the stream to Stream.Incarnation.
+	Replaced uint64 `json:"replaced,omitzero"`
+
+	// Source names the source that went blind, regained sight or fell silent.
+	// It is "engine" for the engine's own pauses and for streams with no source.
+	Source string `json:"source,omitzero"`
+
+	// Blind is true when the event says that Source cannot hear.
+	Blind bool `json:"blind,omitzero"`
+
+	// Reason gives details for people. Do not parse it.
+	Reason string `json:"reason,omitzero"`
+}
+
+// String describes the event in one line that is safe for a log or terminal,
+// such as `billing-7: alive -> dead (timeout) "rendering"`.
+func (ev Event) String() string {
+	var b strings.Builder
+	s := ev.Stream
+	switch {
+	case s.ID == "" && ev.Cause == CauseSnapshot && ev.Blind:
+		fmt.Fprintf(&b, "source %s: blind (snapshot)", printable(ev.Source))
+	case s.ID == "" && ev.Cause == CauseSnapshot:
+		fmt.Fprintf(&b, "source %s: sighted (snapshot)", printable(ev.Source))
+	case s.ID == "":
+		fmt.Fprintf(&b, "source %s: %s", printable(ev.Source), ev.Cause)
+	case ev.From != 0 && ev.To != 0:
+		fmt.Fprintf(&b, "%s: %s -> %s (%s)", printable(s.ID), ev.From, ev.To, ev.Cause)
+	default:
+		fmt.Fprintf(&b, "%s: %s (%s)", printable(s.ID), s.State, ev.Cause)
+	}
+	if s.Mass {
+		b.WriteString(" [mass]")
+	}
+	if s.Activity != "" {
+		fmt.Fprintf(&b, " %q", s.Activity)
+	}
+	if s.Error != "" {
+		fmt.Fprintf(&b, " error %q", s.Error)
+	}
+	if ev.Reason != "" {
+		fmt.Fprintf(&b, ": %s", printable(ev.Reason))
+	}
+	return b.String()
+}
+
+// printable quotes s if it holds anything that a terminal might act on.
+func printable(s string) string {
+	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(s)
+	}
+	return s
+}

@@ -1,0 +1,67 @@
+package engine
+
+// Forget drops a stream, in any state, and reports whether there was one. If it
+// beats again it joins as new.
+func (e *Engine) Forget(id string) bool {
+	s, pos := e.table.lock(id)
+	defer s.mu.Unlock()
+	if pos < 0 || e.closed.Load() {
+		return false
+	}
+	e.forget(s, pos, e.now(), "")
+	return true
+}
+
+func (e *Engine) forget(s *shard, pos int, now instant, reason string) {
+	r := &s.records[pos]
+	s.tally.states[r.state]--
+	if r.state.live() {
+		r.source.live.Add(-1)
+	}
+	e.ledger.append(&entry{at: now, change: change{cause: CauseForgotten, reason: reason}, from: r.state, record: *r})
+	s.remove(pos)
+	e.table.size.Add(-1)
+}
+
+// expired lists the ended streams that are to be forgotten by the given instant.
+func (e *Engine) expired(by instant) (list []due) {
+	e.table.ring(alarmExpiry, by, func(r *record) instant {
+		at := e.rules.expiry(r)
+		if at <= by {
+			list = append(list, due{r.id, at})
+		}
+		return at
+	})
+	return inOrder(list)
+}
+
+// forgetIfExpired forgets a stream that expired picked, unless it has since
+// come back.
+func (e *Engine) forgetIfExpired(d due, now instant, reason string) bool {
+	s, pos := e.table.lock(d.id)
+	defer s.mu.Unlock()
+	if pos < 0 || e.rules.expiry(&s.records[pos]) != d.at {
+		return false
+	}
+	e.forget(s, pos, now, reason)
+	return true
+}
+
+// evict makes room by forgetting the ended stream that was to go next. If many
+// tie it takes a sixteenth of them, so that not every new id pays for a pass over
+// them all.
+func (e *Engine) evict(now instant) bool {
+	for {
+		next := e.table.soonest(alarmExpiry)
+		if next == never {
+			return false
+		}
+		list, evicted := e.expired(next), false
+		for _, d := range list[:(len(list)+15)/16] {
+			evicted = e.forgetIfExpired(d, now, "the table is full") || evicted
+		}
+		if evicted {
+			return true
+		}
+	}
+}

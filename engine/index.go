@@ -1,0 +1,80 @@
+package engine
+
+import "hash/maphash"
+
+// An index finds a record's position by its id. It is a hash table with linear
+// probing and four bytes a slot, a sixth of what a Go map would take, so that
+// more of it stays in cache.
+//
+// A slot is zero when empty. Its bits under the mask hold a position plus one,
+// and the bits above are a tag from the hash that rules out most other ids
+// without a look at their records.
+type index struct {
+	seed  maphash.Seed
+	slots []uint32 // a power of two long, at most three quarters full
+}
+
+func (x *index) mask() uint32 { return uint32(len(x.slots) - 1) }
+
+func (x *index) hash(id string) uint32 { return uint32(maphash.String(x.seed, id)) }
+
+// find returns the position of id in records, or -1.
+func (x *index) find(records []record, hash uint32, id string) int {
+	if len(x.slots) == 0 {
+		return -1
+	}
+	mask := x.mask()
+	for i := hash & mask; x.slots[i] != 0; i = (i + 1) & mask {
+		if slot := x.slots[i]; slot&^mask == hash&^mask && records[slot&mask-1].id == id {
+			return int(slot&mask - 1)
+		}
+	}
+	return -1
+}
+
+// add indexes the last of records.
+func (x *index) add(records []record) {
+	if 4*len(records) > 3*len(x.slots) {
+		x.rebuild(records)
+		return
+	}
+	x.insert(records, len(records)-1)
+}
+
+// rebuild indexes records afresh, in a table that fits them.
+func (x *index) rebuild(records []record) {
+	size := 4
+	for 3*size < 4*len(records) {
+		size *= 2
+	}
+	x.slots = make([]uint32, size)
+	for pos := range records {
+		x.insert(records, pos)
+	}
+}
+
+func (x *index) insert(records []record, pos int) {
+	hash, mask := x.hash(records[pos].id), x.mask()
+	i := hash & mask
+	for x.slots[i] != 0 {
+		i = (i + 1) & mask
+	}
+	x.slots[i] = hash&^mask | uint32(pos+1)
+}
+
+// remove takes out the record at pos, which must still be there.
+func (x *index) remove(records []record, pos int) {
+	mask := x.mask()
+	hole := x.hash(records[pos].id) & mask
+	for x.slots[hole]&mask != uint32(pos+1) {
+		hole = (hole + 1) & mask
+	}
+	// Pull back each later entry that the hole would cut off from its home.
+	for i := (hole + 1) & mask; x.slots[i] != 0; i = (i + 1) & mask {
+		home := x.hash(records[x.slots[i]&mask-1].id) & mask
+		if (i-home)&mask >= (i-hole)&mask {
+			x.slots[hole], hole = x.slots[i], i
+		}
+	}
+	x.slots[hole] = 0
+}

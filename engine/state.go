@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// State is the engine's verdict on a stream. The zero State is no state; see
+// [Event].
+type State uint8
+
+// The states of a stream.
+const (
+	Pending State = iota + 1 // expected, and not yet heard
+	Alive                    // beating, and working or idle
+	Stuck                    // beating, but its work stands still
+	Dead                     // silent past its timeout, or reported its own failure
+	Left                     // said goodbye
+)
+
+var stateNames = [...]string{"", "pending", "alive", "stuck", "dead", "left"}
+
+// String returns the state's name in lower case.
+func (s State) String() string { return enumName(stateNames[:], s) }
+
+// MarshalText returns the state's name.
+func (s State) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText reads a state's name, in any case.
+func (s *State) UnmarshalText(text []byte) error { return parseEnum(stateNames[:], "state", text, s) }
+
+// live reports whether silence can still kill a stream in this state.
+func (s State) live() bool { return s == Pending || s == Alive || s == Stuck }
+
+// Cause says why an [Event] happened.
+type Cause uint8
+
+// The causes of events.
+const (
+	CauseJoined      Cause = iota + 1 // a stream's first beat
+	CauseStuck                        // its work stands still
+	CauseRecovered                    // its work moves again
+	CauseTimeout                      // it has been silent for too long
+	CauseRevived                      // it beats after its end
+	CauseGoodbye                      // it has left
+	CauseFailed                       // it has left with an error
+	CauseRestarted                    // another incarnation has taken it over
+	CauseConflict                     // several incarnations have shared it for longer than a timeout
+	CauseUpdated                      // its labels or interval have changed
+	CauseExpected                     // Expect has named it
+	CauseRestored                     // Restore has brought it back
+	CauseForgotten                    // it has been dropped from the table
+	CauseBlind                        // the engine, or one source, cannot hear
+	CauseSighted                      // it hears again
+	CauseMassSilence                  // most streams of one source fell silent together
+	CauseSnapshot                     // a subscription that fell behind is being caught up
+)
+
+var causeNames = [...]string{
+	"", "joined", "stuck", "recovered", "timeout", "revived", "goodbye", "failed", "restarted", "conflict",
+	"updated", "expected", "restored", "forgotten", "blind", "sighted", "mass_silence", "snapshot",
+}
+
+// String returns the cause's name in lower case, such as "mass_silence".
+func (c Cause) String() string { return enumName(causeNames[:], c) }
+
+// MarshalText returns the cause's name.
+func (c Cause) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText reads a cause's name, in any case.
+func (c *Cause) UnmarshalText(text []byte) error { return parseEnum(causeNames[:], "cause", text, c) }
+
+func enumName[T State | Cause](names []string, v T) string {
+	if int(v) >= len(names) {
+		return fmt.Sprintf("unknown(%d)", uint8(v))
+	}
+	return names[v]
+}
+
+func parseEnum[T State | Cause](names []string, kind string, text []byte, v *T) error {
+	i := slices.Index(names, strings.ToLower(string(text)))
+	if i < 0 {
+		return fmt.Errorf("unknown %s %.64q: want one of %s", kind, text, strings.Join(names[1:], ", "))
+	}
+	*v = T(i)
+	return nil
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// A Stream is what the engine knew of one id at one moment. It is the caller's
+// own copy. Its JSON form, with durations in milliseconds, reads back whole, so
+// it can be stored for [Engine.Restore].
+type Stream struct {
+	ID    string `json:"id"`
+	State State  `json:"state"`
+
+	// Cause, Since and Rev describe the event that last changed State.
+	Cause Cause     `json:"cause,omitzero"`
+	Since time.Time `json:"since,omitzero"`
+	Rev   uint64    `json:"rev,omitzero"`
+
+	// Mass marks a death that is part of a mass silence.
+	Mass bool `json:"mass,omitzero"`
+
+	// Expected is set by [Engine.Expect].
+	Expected bool `json:"expected,omitzero"`
+
+	// Source names the source of the last beat.
+	Source string `json:"source,omitzero"`
+
+	// LastBeat is when the last beat arrived; zero if none has.
+	LastBeat time.Time `json:"last_beat,omitzero"`
+
+	// LastProgress is when the last beat arrived that reset StuckCount.
+	LastProgress time.Time `json:"last_progress,omitzero"`
+
+	// StuckCount is the number of consecutive beats with unchanged Progress.
+	StuckCount int `json:"stuck_count"`
+
+	// Interval and Timeout are the ones in force. Declared is the interval that
+	// the sender or Expect gave, if any.
+	Interval time.Duration `json:"-"`
+	Timeout  time.Duration `json:"-"`
+	Declared time.Duration `json:"-"`
+
+	// The rest is as last reported; see [Beat].
+	Incarnation uint64             `json:"incarnation,omitzero"`
+	Seq         uint64             `json:"seq,omitzero"`
+	Progress    uint64             `json:"progress_counter"`
+	Activity    string             `json:"current_activity"`
+	Idle        bool               `json:"idle,omitzero"`
+	Waiting     bool               `json:"waiting,omitzero"`
+	Stalled     time.Duration      `json:"-"`
+	Error       string             `json:"error,omitzero"`
+	Labels      map[string]string  `json:"labels,omitempty"`
+	Gauges      map[string]float64 `json:"gauges,omitempty"`
+}
+
+type streamFields Stream // without Stream's methods
+
+type streamJSON struct {
+	streamFields
+	IntervalMS int64 `json:"interval_ms"`
+	TimeoutMS  int64 `json:"timeout_ms"`
+	DeclaredMS int64 `json:"declared_ms,omitzero"`
+	StalledMS  int64 `json:"stalled_ms,omitzero"`
+}
+
+// MarshalJSON writes the stream with its durations in milliseconds.
+func (s Stream) MarshalJSON() ([]byte, error) {
+	return json.Marshal(streamJSON{
+		streamFields: streamFields(s),
+		IntervalMS:   s.Interval.Milliseconds(),
+		TimeoutMS:    s.Timeout.Milliseconds(),
+		DeclaredMS:   s.Declared.Milliseconds(),
+		StalledMS:    s.Stalled.Milliseconds(),
+	})
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (s *Stream) UnmarshalJSON(data []byte) error {
+	var j streamJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return err
+	}
+	*s = Stream(j.streamFields)
+	s.Interval = time.Duration(j.IntervalMS) * time.Millisecond
+	s.Timeout = time.Duration(j.TimeoutMS) * time.Millisecond
+	s.Declared = time.Duration(j.DeclaredMS) * time.Millisecond
+	s.Stalled = time.Duration(j.StalledMS) * time.Millisecond
+	return nil
+}

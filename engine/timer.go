@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"sync"
+	"time"
+
+	"github.com/benbjohnson/clock"
+)
+
+// scheduler is a fake clock that runs callbacks inline as it advances, as
+// clocktest.Clock does.
+type scheduler interface {
+	Schedule(d time.Duration, f func()) (stop func() bool)
+}
+
+// A timer drives the engine's checks on whichever kind of clock it was given.
+type timer struct {
+	after    func(time.Duration, func()) (stop func() bool)
+	inline   bool // work must be done before the callback returns
+	punctual bool // a late callback means that the process was paused
+
+	mu      sync.Mutex
+	cancel  func() bool
+	stopped bool
+	running sync.WaitGroup // callbacks, and the goroutines that they start
+}
+
+func (t *timer) init(clk clock.Clock) {
+	switch c := clk.(type) {
+	case scheduler:
+		t.after, t.inline, t.punctual = c.Schedule, true, true
+	case interface{ Add(time.Duration) }:
+		// A clock.Mock sleeps a millisecond for each timer that it fires. Rearming
+		// a little later than that makes a long Add cost one check, not thousands.
+		t.after = func(d time.Duration, f func()) func() bool {
+			return clk.AfterFunc(d, func() { time.AfterFunc(3*time.Millisecond, f) }).Stop
+		}
+	default:
+		t.after = func(d time.Duration, f func()) func() bool { return clk.AfterFunc(d, f).Stop }
+		t.punctual = true
+	}
+}
+
+// start calls f every period. The next call is armed first, so that a long check
+// is not taken for a pause; calls can therefore overlap.
+func (t *timer) start(period time.Duration, f func()) {
+	var fire func()
+	fire = func() {
+		t.mu.Lock()
+		if t.stopped {
+			t.mu.Unlock()
+			return
+		}
+		t.cancel = t.after(period, fire)
+		t.running.Add(1)
+		t.mu.Unlock()
+		defer t.running.Done()
+		f()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.cancel = t.after(period, fire)
+}
+
+// spawn runs f, which may block, on behalf of a callback.
+func (t *timer) spawn(f func()) {
+	if t.inline {
+		f()
+		return
+	}
+	t.running.Go(f)
+}
+
+func (t *timer) stop() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopped = true
+	t.cancel()
+}

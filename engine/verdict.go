@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"cmp"
+	"math"
+	"time"
+)
+
+// rules is the per-stream state machine, here and in identity.go. It owns no
+// clock, lock or storage: time comes in as an argument, one record changes, and
+// what happened goes out as a value.
+type rules struct {
+	interval, timeout  time.Duration
+	keepDead, keepLeft time.Duration
+	stuckBeats         uint32
+
+	// hearing tells when a source could hear. A steady beat never asks.
+	hearing func(*Source) hearing
+}
+
+// A change is a decision of the state machine. The zero change is no news.
+type change struct {
+	cause    Cause
+	replaced uint64
+	reason   string
+}
+
+// intervalOf returns the interval in force. A sender can only lengthen it, so
+// tuning one side alone raises no false alarm.
+func (u *rules) intervalOf(r *record) time.Duration {
+	if r.detail != nil && r.detail.past != nil {
+		return max(u.interval, cmp.Or(r.declared, r.detail.past.interval))
+	}
+	return max(u.interval, cmp.Or(r.declared, r.source.interval))
+}
+
+func (u *rules) timeoutOf(r *record) time.Duration {
+	if interval := u.intervalOf(r); interval > u.interval {
+		return max(u.timeout, 3*interval)
+	}
+	return u.timeout
+}
+
+// deadline returns the instant after which silence kills r, given h.
+func (u *rules) deadline(r *record, h hearing) instant {
+	if !r.state.live() {
+		return never
+	}
+	return h.deadline(r.last, u.timeoutOf(r), u.timeout)
+}
+
+func (u *rules) overdue(r *record, h hearing) bool {
+	return h.confirmed > u.deadline(r, h)
+}
+
+// quietAfter returns the silence after which r counts towards a mass silence.
+// It is never under an interval: until then a healthy stream is silent too.
+func (u *rules) quietAfter(r *record) time.Duration {
+	interval := u.intervalOf(r)
+	return max(u.timeoutOf(r)-interval, interval)
+}
+
+// expiry returns when r is to be forgotten.
+func (u *rules) expiry(r *record) instant {
+	switch {
+	case r.state.live() || r.flags.has(flagExpected):
+		return never
+	case r.state == Left:
+		return r.since + u.keepLeft
+	}
+	return r.since + u.keepDead
+}
+
+// hear applies a beat of r's own incarnation.
+func (u *rules) hear(r *record, b *Beat, src *Source, now instant) change {
+	from, interval := r.state, u.intervalOf(r)
+
+	relabelled := !r.hasDetail(b) && r.setDetail(b)
+	r.source, r.last, r.stalled = src, now, b.Stalled
+	r.declared = cmp.Or(b.Interval, r.declared)
+	r.activity = keepText(r.activity, b.Activity)
+	if b.Incarnation != 0 {
+		r.seq = max(r.seq, b.Seq)
+	}
+	r.flags &^= flagUnheard
+	r.flags.set(flagIdle, b.Idle)
+	r.flags.set(flagWaiting, b.Waiting)
+
+	if b.Progress != r.progress || b.Progress == 0 || b.Idle || from == Left {
+		r.progress, r.moved, r.stuckCount = b.Progress, now, 0
+		r.flags &^= flagStill
+	} else if r.stuckCount < math.MaxInt32 {
+		r.stuckCount++
+	}
+	retimed := interval != u.intervalOf(r)
+	if retimed {
+		r.flags &^= flagStill
+	}
+
+	cause := CauseRecovered
+	switch {
+	case b.Goodbye && b.Error != "":
+		r.state, cause = Dead, CauseFailed
+	case b.Goodbye:
+		r.state, cause = Left, CauseGoodbye
+	case u.stuck(r):
+		r.state, cause = Stuck, CauseStuck
+	default:
+		r.state = Alive
+	}
+
+	switch {
+	case r.state == from && cause == CauseFailed && r.cause != CauseFailed:
+		r.cause = CauseFailed // already reported dead, but now we know why
+		return change{cause: CauseFailed}
+	case r.state == from && (relabelled || retimed):
+		return change{cause: CauseUpdated}
+	case r.state == from:
+		return change{}
+	case b.Goodbye:
+		return change{cause: cause}
+	case from == 0 || from == Pending:
+		return change{cause: CauseJoined}
+	case !from.live():
+		return change{cause: CauseRevived}
+	}
+	return change{cause: cause}
+}
+
+// stuck judges r as of its last beat.
+func (u *rules) stuck(r *record) bool {
+	interval := u.intervalOf(r)
+	window := time.Duration(u.stuckBeats) * interval
+	if r.stalled >= window {
+		return true
+	}
+	if r.stuckCount < u.stuckBeats || r.flags.has(flagWaiting) {
+		return false
+	}
+	// The count alone would let a burst of delayed beats trip the verdict, so
+	// the time must have passed too, less half a beat for jitter.
+	need := window - cmp.Or(r.declared, interval)/2
+	if still := r.last - r.moved; !r.flags.has(flagStill) && still >= need {
+		r.flags.set(flagStill, still-u.hearing(r.source).lost(r.moved, r.last) >= need)
+	}
+	return r.flags.has(flagStill)
+}
+
+// expire ends the silence of an overdue record.
+func (u *rules) expire(r *record) change {
+	if c, ok := u.handBack(r); ok {
+		return c
+	}
+	r.state = Dead
+	return change{cause: CauseTimeout}
+}

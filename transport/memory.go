@@ -1,0 +1,76 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// ErrDisconnected is the error of a Send, or a probe, while the link is down.
+var ErrDisconnected = errors.New("not connected")
+
+// Memory is a transport within one process. It delivers each beat before Send
+// returns, and stands in for a broker in tests: cut it, and the engine goes blind.
+type Memory struct {
+	source    *engine.Source
+	cut       atomic.Bool
+	wasCut    atomic.Bool // at any time since the last probe
+	reconnect Signal
+}
+
+// MemoryConfig configures a [Memory]. The zero value works.
+type MemoryConfig struct {
+	// Name is the name of its source. Empty means "memory".
+	Name string
+}
+
+// NewMemory returns a transport into eng.
+func NewMemory(eng *engine.Engine, cfg MemoryConfig) (*Memory, error) {
+	m := new(Memory)
+	var err error
+	m.source, err = eng.NewSource(engine.SourceConfig{Name: cmp.Or(cfg.Name, "memory"), Probe: m.probe})
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Send delivers beats, and returns the engine's refusals.
+func (m *Memory) Send(ctx context.Context, beats []engine.Beat) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if m.cut.Load() {
+		return ErrDisconnected
+	}
+	return m.source.ObserveBatch(beats)
+}
+
+func (m *Memory) probe(context.Context) error {
+	if m.wasCut.Swap(false) || m.cut.Load() {
+		return ErrDisconnected
+	}
+	return nil
+}
+
+// Cut takes the link down for workers and monitor alike, as a broker's crash does.
+func (m *Memory) Cut() {
+	m.cut.Store(true)
+	m.wasCut.Store(true)
+}
+
+// Heal brings the link back, and its emitters beat at once.
+func (m *Memory) Heal() {
+	if m.cut.Swap(false) {
+		m.reconnect.Fire()
+	}
+}
+
+// OnReconnect has f called at each Heal.
+func (m *Memory) OnReconnect(f func()) (stop func()) { return m.reconnect.Listen(f) }
+
+// Close closes the transport's source.
+func (m *Memory) Close() { m.source.Close() }

@@ -1,0 +1,43 @@
+// Package transport is the worker's side of vitals, and what an adapter
+// implements.
+//
+// A worker makes an [Emitter], which beats by itself, and tells it of its work
+// through each [Task]. The emitter hands its beats to a [Sender]. The other half
+// of a transport, in the monitor, feeds them to an [engine.Source]. [Memory] is
+// both halves in one process.
+package transport
+
+import (
+	"context"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// A Sender is the worker's half of a transport.
+type Sender interface {
+	// Send offers beats to the monitor once; nil does not prove delivery. Beats
+	// that cannot go now are dropped with an error, never queued, because an old
+	// beat would pass for a new one. A bad beat does not hold up the rest.
+	//
+	// Send is safe for concurrent use, returns when ctx ends, and neither keeps
+	// nor modifies the beats. It returns only when a goodbye has left the
+	// process, since the process may be about to exit.
+	Send(ctx context.Context, beats []engine.Beat) error
+}
+
+// A Reconnector is a Sender that knows when its link has come back, so that
+// emitters can beat at once.
+type Reconnector interface {
+	Sender
+	// OnReconnect has f called after each reconnection, until stop is called. It
+	// must not be called from within Send. See [Signal].
+	OnReconnect(f func()) (stop func())
+}
+
+// A Verdicter is a Sender that hears back from the monitor.
+type Verdicter interface {
+	Sender
+	// Verdict returns the monitor's last answer to a beat for id: the stream's
+	// state or why the beat was refused. Both are zero if there has been none.
+	Verdict(id string) (engine.State, error)
+}

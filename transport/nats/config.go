@@ -1,0 +1,55 @@
+// Package vitalsnats carries beats and events over NATS.
+//
+// It borrows the host's connection: it never closes it, never replaces its
+// handlers, and sends nothing that would make the server close it. Connect with
+// nats.MaxReconnects(-1); by default a connection gives up after two minutes.
+package vitalsnats
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// Config configures a [Sender] or a [Receiver]. The zero value works. A Sender
+// reads only Prefix.
+type Config struct {
+	// Prefix starts every subject: beats go to Prefix.beat.<token>, and events to
+	// Prefix.event.<token>. Empty means "vitals".
+	Prefix string
+
+	// Subject is where to listen instead of Prefix.beat.>, for heartbeats that a
+	// deployment already sends. The tokens that its wildcards match, joined by
+	// dots, are the id: "svc.*.hb.*" reads svc.billing.hb.7 as "billing.7".
+	// Without wildcards, each beat must name its own id.
+	Subject string
+
+	// Decode reads payloads that are not in vitals' format. It may leave the ID
+	// to the subject. It must not block, or the receiver goes blind.
+	Decode func(*nats.Msg) (engine.Beat, error)
+
+	// Interval is how often the senders beat that do not declare it.
+	Interval time.Duration
+
+	// PublishEvents has the receiver publish each of the engine's events; see
+	// [Config.EventMsg]. Set it on one receiver only.
+	PublishEvents bool
+
+	// Name is the name of the receiver's source. Empty means "nats", followed by
+	// the subject if that is not the default.
+	Name string
+}
+
+// prefix returns the checked prefix.
+func (c Config) prefix() (string, error) {
+	prefix := cmp.Or(c.Prefix, "vitals")
+	p, err := parsePattern("Prefix", prefix)
+	if err == nil && p.hasWildcard() {
+		err = fmt.Errorf("%w: Prefix %q must not have a wildcard", engine.ErrConfig, prefix)
+	}
+	return prefix, err
+}

@@ -1,0 +1,115 @@
+package vitalsnats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// A link is a subscription and what the last probe knew of it.
+type link struct {
+	sub        *nats.Subscription
+	since      time.Time
+	reconnects uint64
+	dropped    int
+	before     error // the connection's violation from before the subscription
+	denial     error
+}
+
+func (r *Receiver) subscribe() error {
+	before := violation(r.nc)
+	sub, err := r.nc.Subscribe(r.subject, r.handle)
+	if err == nil {
+		r.link = link{sub: sub, since: time.Now(), reconnects: r.link.reconnects, before: before}
+	}
+	return err
+}
+
+func (r *Receiver) unsubscribe() {
+	if r.link.sub != nil {
+		_ = r.link.sub.Unsubscribe() // fails only if it has already ended
+	}
+}
+
+// checkPermission remembers a denial, since the connection's next error will hide it.
+func (r *Receiver) checkPermission() error {
+	if r.link.denial == nil {
+		r.link.denial = denied(r.nc, r.link.before, fmt.Sprintf("Subscription to %q", r.subject))
+	}
+	return r.link.denial
+}
+
+func (r *Receiver) probe(ctx context.Context) error {
+	r.probing.Lock()
+	defer r.probing.Unlock()
+	err := r.confirm(ctx)
+	r.fault.Store(&err)
+	return err
+}
+
+// confirm returns nil once every beat that had reached the server has been handled,
+// and none has been lost since the last call. The server answers a ping in order
+// with its messages, so after the answer they are all in the client's queue.
+func (r *Receiver) confirm(ctx context.Context) error {
+	if err := connError(r.nc); err != nil {
+		return err
+	}
+	if r.link.sub == nil {
+		return nats.ErrBadSubscription
+	}
+	// A server that is granted the permission later does not revive the subscription.
+	if r.link.denial != nil && time.Since(r.link.since) > r.retry {
+		r.unsubscribe()
+		if err := r.subscribe(); err != nil {
+			return err
+		}
+	}
+	if err := ping(ctx, r.nc); err != nil {
+		return err
+	}
+	if err := r.checkPermission(); err != nil {
+		return err
+	}
+	if err := r.checkLosses(); err != nil {
+		return err
+	}
+	return r.awaitQueue(ctx)
+}
+
+func (r *Receiver) checkLosses() error {
+	dropped, err := r.link.sub.Dropped()
+	if err != nil {
+		return err
+	}
+	was, reconnects := r.link, r.nc.Stats().Reconnects
+	r.link.dropped, r.link.reconnects = dropped, reconnects
+	if n := dropped - was.dropped; n > 0 {
+		r.dropped.Add(uint64(n))
+		return fmt.Errorf("%w: %d lost", nats.ErrSlowConsumer, n)
+	}
+	if reconnects != was.reconnects {
+		return errors.New("the link to NATS was down since the last probe")
+	}
+	return nil
+}
+
+// awaitQueue waits until the messages now queued have been handled. The client's
+// Barrier would do, but it also waits for the host's own subscriptions.
+func (r *Receiver) awaitQueue(ctx context.Context) error {
+	// Read in this order the target may be too high but never too low; an empty
+	// queue covers the difference.
+	queued, _, err := r.link.sub.Pending()
+	target := r.handled.Load() + uint64(max(queued, 0))
+	for err == nil && queued > 0 && r.handled.Load() < target {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%d messages are waiting to be handled: %w", queued, ctx.Err())
+		case <-time.After(time.Millisecond):
+		}
+		queued, _, err = r.link.sub.Pending()
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"regexp"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A process is a command line that runs inside the test.
+type process struct {
+	t              *testing.T
+	stdout, stderr testkit.Buffer
+	cancel         context.CancelFunc
+	done           chan struct{}
+	code           int
+}
+
+// start runs a command until it ends, stop is called or the test ends.
+func start(t *testing.T, args ...string) *process {
+	t.Helper()
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &process{t: t, cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(p.done)
+		p.code = execute(ctx, args, &p.stdout, &p.stderr)
+	}()
+	t.Cleanup(func() { p.stop() })
+	return p
+}
+
+// finish runs a command to its end.
+func finish(t *testing.T, args ...string) *process {
+	t.Helper()
+	p := start(t, args...)
+	testkit.Eventually(t, "the command ends", p.ended)
+	return p
+}
+
+func (p *process) ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// stop does what SIGTERM would, and returns the exit code.
+func (p *process) stop() int {
+	p.cancel()
+	<-p.done
+	return p.code
+}
+
+// logged waits for stderr to match pattern, and returns the match's last group.
+func (p *process) logged(pattern string) string {
+	p.t.Helper()
+	re := regexp.MustCompile(pattern)
+	var match []string
+	testkit.Eventually(p.t, "the log has "+pattern, func() bool {
+		ended := p.ended()
+		match = re.FindStringSubmatch(p.stderr.String())
+		return match != nil || ended
+	})
+	if match == nil {
+		p.t.Fatalf("the command ended without logging %s:\n%s", pattern, p.stderr.String())
+	}
+	return match[len(match)-1]
+}
+
+// url returns the address that a monitor logged for a protocol, such as "HTTP".
+func (p *process) url(protocol string) string {
+	p.t.Helper()
+	return p.logged(`msg="serving ` + protocol + `" url=(\S+)`)
+}
+
+// startServe starts a monitor on free loopback ports, and waits until it is ready.
+func startServe(t *testing.T, args ...string) *process {
+	t.Helper()
+	p := start(t, serveArgs(t, args...)...)
+	p.logged("msg=ready")
+	return p
+}
+
+// serveArgs is a command line for a monitor that is in nobody's way.
+func serveArgs(t *testing.T, args ...string) []string {
+	t.Helper()
+	return append([]string{"serve", "--http=127.0.0.1:0", "--nats-listen=127.0.0.1:0"}, args...)
+}

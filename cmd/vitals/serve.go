@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// serveOptions are the flags of vitals serve.
+type serveOptions struct {
+	engine engine.Config
+	expect []string
+	access access
+	http   httpOptions
+	nats   natsOptions
+}
+
+func serveCommand() *cobra.Command {
+	var o serveOptions
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a monitor",
+		Long:  "Run a monitor that takes beats, logs each change, and answers vitals status.",
+		Example: `  vitals serve
+  vitals serve --nats nats://nats.example:4222 --nats-creds monitor.creds`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			return serve(ctx, &o, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+		},
+	}
+	f := cmd.Flags()
+	durationVar(f, &o.engine.Interval, "heartbeat-interval", "how often workers beat (default 5, or a third of the timeout)")
+	durationVar(f, &o.engine.Timeout, "heartbeat-timeout-seconds", "silence after which a worker is dead (default three intervals)")
+	durationVar(f, &o.engine.CheckInterval, "check-interval", "how often to look for deaths (default a fiftieth of the interval)")
+	f.IntVar(&o.engine.StuckBeats, "stuck-beats", 3, "beats without progress after which a worker is stuck")
+	f.IntVar(&o.engine.MaxStreams, "max-streams", 2_000_000, "most streams to keep")
+	f.StringArrayVar(&o.expect, "expect", nil, "`id` of a worker that is dead if it never beats; may be repeated")
+	o.access.register(f)
+	o.http.register(f)
+	o.nats.register(f)
+	return cmd
+}
+
+// A monitor is a running vitals serve.
+type monitor struct {
+	eng    *engine.Engine
+	log    *slog.Logger
+	access access
+	// fail shuts the monitor down with an error.
+	fail     context.CancelCauseFunc
+	cleanups []func()
+}
+
+// onStop has f called at shutdown, after the engine has closed. The last comes first.
+func (m *monitor) onStop(f func()) { m.cleanups = append(m.cleanups, f) }
+
+// engineFlags puts the engine's complaints in the command's words.
+var engineFlags = strings.NewReplacer(
+	"CheckInterval", "--check-interval", "Interval", "--heartbeat-interval", "Timeout", "--heartbeat-timeout-seconds",
+	"StuckBeats", "--stuck-beats", "MaxStreams", "--max-streams",
+)
+
+func serve(ctx context.Context, o *serveOptions, log *slog.Logger) error {
+	if err := o.access.load(); err != nil {
+		return err
+	}
+	o.engine.Logger = log
+	eng, err := engine.New(o.engine)
+	if err != nil {
+		return errors.New(engineFlags.Replace(err.Error()))
+	}
+	running, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer fail(nil)
+	m := &monitor{eng: eng, log: log, access: o.access, fail: fail}
+
+	var logging sync.WaitGroup
+	events := eng.Subscribe()
+	logging.Go(func() { logEvents(events, log) })
+	defer func() {
+		// The engine goes first: it would take the closing of its sources for silence.
+		eng.Close()
+		for _, cleanup := range slices.Backward(m.cleanups) {
+			cleanup()
+		}
+		logging.Wait()
+	}()
+
+	if err := m.start(o); err != nil {
+		return err
+	}
+	cfg := eng.Config()
+	log.Info("ready", "interval", cfg.Interval, "timeout", cfg.Timeout, "stuck_beats", cfg.StuckBeats)
+	select {
+	case <-ctx.Done():
+		log.Info("stopping")
+		return nil
+	case <-running.Done():
+		return context.Cause(running)
+	}
+}
+
+// start opens HTTP last, so that a health check cannot pass before all else listens.
+func (m *monitor) start(o *serveOptions) error {
+	if err := m.startNATS(&o.nats); err != nil {
+		return err
+	}
+	for _, id := range o.expect {
+		if err := m.eng.Expect(id); err != nil {
+			return fmt.Errorf("--expect: %w", err)
+		}
+	}
+	return m.startHTTP(&o.http)
+}
+
+// logEvents logs each change until the engine closes.
+func logEvents(events *engine.Subscription, log *slog.Logger) {
+	ctx := context.Background()
+	for ev := range events.Events(ctx) {
+		level := slog.LevelInfo
+		if ev.To == engine.Dead || ev.To == engine.Stuck || ev.Blind ||
+			ev.Cause == engine.CauseConflict || ev.Cause == engine.CauseMassSilence {
+			level = slog.LevelWarn
+		}
+		attrs := []slog.Attr{slog.Uint64("rev", ev.Rev)}
+		for _, a := range [][2]string{
+			{"id", ev.Stream.ID}, {"source", ev.Source}, {"from", ev.From.String()}, {"state", ev.Stream.State.String()},
+			{"activity", ev.Stream.Activity}, {"error", ev.Stream.Error}, {"reason", ev.Reason},
+		} {
+			if a[1] != "" {
+				attrs = append(attrs, slog.String(a[0], a[1]))
+			}
+		}
+		if ev.Stream.Mass {
+			attrs = append(attrs, slog.Bool("mass", true))
+		}
+		log.LogAttrs(ctx, level, ev.Cause.String(), attrs...)
+	}
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/nats/natstest"
+)
+
+func dial(t *testing.T, url string, options ...nats.Option) *nats.Conn {
+	t.Helper()
+	nc, err := nats.Connect(url, options...)
+	testkit.Must(t, err)
+	t.Cleanup(nc.Close)
+	return nc
+}
+
+func post(t *testing.T, url, body string) {
+	t.Helper()
+	resp, err := http.Post(url, "application/x-www-form-urlencoded", strings.NewReader(body))
+	testkit.Must(t, err)
+	defer resp.Body.Close()
+	testkit.Equal(t, resp.StatusCode, http.StatusNoContent)
+}
+
+func TestServeJudgesPlainClients(t *testing.T) {
+	monitor := startServe(t, "--heartbeat-interval=0.05", "--expect=absent")
+	nc := dial(t, monitor.url("NATS"))
+	testkit.Eventually(t, "both are stuck", func() bool {
+		testkit.Must(t, nc.Publish("vitals.beat.w1", []byte(`{"progress_counter":7}`)))
+		post(t, monitor.url("HTTP")+"/v1/beats/w2", `{"progress_counter":7,"current_activity":"\u001b[2J"}`)
+		return strings.Count(monitor.stderr.String(), "msg=stuck") >= 2
+	})
+	for _, id := range []string{"w1", "w2", "absent"} {
+		monitor.logged(`level=WARN msg=timeout rev=\d+ id=` + id + ` from=\w+ state=dead`)
+	}
+
+	status := finish(t, "status", "--server", monitor.url("HTTP"))
+	testkit.Equal(t, status.code, 0)
+	testkit.Contains(t, status.stdout.String(), "absent  dead   never", "w1      dead", `"\x1b[2J"`)
+	status = finish(t, "status", "--json", "--state=alive", "--server", strings.TrimPrefix(monitor.url("HTTP"), "http://"))
+	testkit.Contains(t, status.stdout.String(), `"streams":[]`)
+
+	testkit.Equal(t, monitor.stop(), 0)
+	testkit.Equal(t, strings.Contains(monitor.stderr.String()+status.stdout.String(), "\x1b"), false)
+}
+
+func TestServeOnAnExistingNATS(t *testing.T) {
+	srv := natstest.Start(t, func(o *server.Options) { o.Username, o.Password = "u", "hunter2" })
+	url := strings.Replace(srv.URL(), "//", "//u:hunter2@", 1)
+	t.Setenv("VITALS_NATS", url)
+	monitor := startServe(t, "--nats-subject=svc.*.hb", "--nats-ignore-payload", "--nats-events")
+
+	nc := dial(t, url, nats.MaxReconnects(-1))
+	events, err := nc.SubscribeSync("vitals.event.billing")
+	testkit.Must(t, err)
+	testkit.Must(t, nc.Publish("svc.billing.hb", []byte("ok")))
+	msg, err := events.NextMsg(testkit.Patience)
+	testkit.Must(t, err)
+	testkit.Contains(t, string(msg.Data), `"cause":"joined"`)
+
+	srv.Stop()
+	monitor.logged("msg=blind")
+	testkit.Contains(t, finish(t, "status", "--server", monitor.url("HTTP")).stdout.String(), "BLIND: source nats", "billing  alive")
+	testkit.Equal(t, monitor.stop(), 0)
+	testkit.Equal(t, strings.Contains(monitor.stderr.String()+finish(t, "serve", "--help").stdout.String(), "hunter2"), false)
+}
+
+func TestServeNamesWhatIsWrong(t *testing.T) {
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	testkit.Must(t, err)
+	defer func() { testkit.Must(t, taken.Close()) }()
+
+	for flag, want := range map[string]string{
+		"--heartbeat-interval=soon":              "want seconds",
+		"--heartbeat-interval=-1":                "must not be negative",
+		"--check-interval=60":                    "--check-interval 1m0s must not exceed --heartbeat-timeout-seconds 15s",
+		"--expect=":                              `--expect: bad id: "" is empty`,
+		"--nats-subject=a.>.b":                   `has a token after ">"`,
+		"--nats=nats://u:hunter2%@127.0.0.1:1":   "not a valid URL",
+		"--nats-listen=" + taken.Addr().String(): "address already in use",
+		"--http=" + taken.Addr().String():        "address already in use",
+	} {
+		t.Run(want, func(t *testing.T) {
+			p := finish(t, serveArgs(t, flag)...)
+			testkit.Equal(t, p.code, 1)
+			testkit.Contains(t, p.stderr.String(), want)
+			testkit.Equal(t, strings.Contains(p.stderr.String(), "hunter2"), false)
+		})
+	}
+}
+
+func TestHelpVersionAndCompletion(t *testing.T) {
+	testkit.Contains(t, finish(t, "--help").stdout.String(), "serve", "status")
+	testkit.Contains(t, finish(t, "--version").stdout.String(), "vitals version")
+	testkit.Contains(t, finish(t, "completion", "bash").stdout.String(), "__start_vitals")
+}

@@ -1,0 +1,45 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+)
+
+func (h *Handler) health(w http.ResponseWriter, _ *http.Request) {
+	if err := h.unhealthy(); err != nil {
+		reply(w, http.StatusServiceUnavailable, problem{err.Error()})
+		return
+	}
+	reply(w, http.StatusOK, struct {
+		Status string `json:"status"`
+	}{"ok"})
+}
+
+func (h *Handler) unhealthy() error {
+	if h.cfg.Ready != nil {
+		if err := h.cfg.Ready(); err != nil {
+			return err
+		}
+	}
+	for _, s := range h.eng.Sight() {
+		if s.Blind {
+			return fmt.Errorf("source %s is blind: %s", s.Source, s.Reason)
+		}
+	}
+	return nil
+}
+
+// A Summary is the answer of GET /v1/stats.
+type Summary struct {
+	// Time is the monitor's, against which its other times are to be read.
+	Time    time.Time      `json:"time"`
+	Sources []engine.Sight `json:"sources"`
+	engine.Stats
+}
+
+func (h *Handler) stats(w http.ResponseWriter, _ *http.Request) {
+	reply(w, http.StatusOK, Summary{h.eng.Config().Clock.Now().UTC(), h.eng.Sight(), h.eng.Stats()})
+}

@@ -1,0 +1,137 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/wire"
+)
+
+const (
+	defaultLimit = 1000
+	maxLimit     = 10_000
+)
+
+// A Page is the answer of GET /v1/streams.
+type Page struct {
+	Streams []engine.Stream `json:"streams"`
+	// Next is the "after" of the next page, or empty on the last.
+	Next string `json:"next"`
+}
+
+func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
+	q, err := parseQuery(r.URL.RawQuery)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	limit := q.Limit
+	q.Limit++ // one more shows whether there is a next page
+	page := Page{Streams: h.eng.Find(q)}
+	if len(page.Streams) > limit {
+		page = Page{Streams: page.Streams[:limit], Next: page.Streams[limit-1].ID}
+	}
+	reply(w, http.StatusOK, page)
+}
+
+// parseQuery refuses what it does not understand: a filter that was silently
+// dropped would give a wrong answer.
+func parseQuery(raw string) (engine.Query, error) {
+	values, err := url.ParseQuery(raw)
+	if err != nil {
+		return engine.Query{}, err
+	}
+	q := engine.Query{Limit: defaultLimit, Labels: map[string]string{}}
+	for name, list := range values {
+		for _, value := range list {
+			if value == "" {
+				continue
+			}
+			if err := addFilter(&q, name, value); err != nil {
+				return engine.Query{}, err
+			}
+		}
+	}
+	return q, nil
+}
+
+func addFilter(q *engine.Query, name, value string) error {
+	switch name {
+	case "after":
+		q.After = value
+	case "q":
+		q.Text = value
+	case "limit":
+		n, err := strconv.Atoi(value)
+		if err != nil || n < 1 || n > maxLimit {
+			return fmt.Errorf("limit %.64q must be a number from 1 to %d", value, maxLimit)
+		}
+		q.Limit = n
+	case "state":
+		for text := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ' ' }) {
+			var state engine.State
+			if err := state.UnmarshalText([]byte(text)); err != nil {
+				return err
+			}
+			q.States = append(q.States, state)
+		}
+	case "label":
+		label, want, ok := strings.Cut(value, "=")
+		if old, twice := q.Labels[label]; !ok || twice && old != want {
+			return fmt.Errorf("label %.64q must be name=value, with one value for a name", value)
+		}
+		q.Labels[label] = want
+	default:
+		return fmt.Errorf("unknown parameter %.64q: want state, label, q, limit or after", name)
+	}
+	return nil
+}
+
+func (h *Handler) getStream(w http.ResponseWriter, r *http.Request) {
+	if s, ok := h.eng.Stream(r.PathValue("id")); ok {
+		reply(w, http.StatusOK, s)
+	} else {
+		noStream(w, r)
+	}
+}
+
+// expectStream takes an optional body in the form of a beat, for its interval and labels.
+func (h *Handler) expectStream(w http.ResponseWriter, r *http.Request) {
+	if err := h.expect(w, r); err != nil {
+		refuse(w, err)
+		return
+	}
+	h.getStream(w, r)
+}
+
+func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
+	body, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	beats, err := wire.Decode(body)
+	if err != nil {
+		return err
+	}
+	id := r.PathValue("id")
+	if len(beats) != 1 || beats[0].ID != "" && beats[0].ID != id {
+		return fmt.Errorf("%w: the body must be about %.64q alone", engine.ErrForbidden, id)
+	}
+	return h.eng.Expect(id, engine.WithInterval(beats[0].Interval), engine.WithLabels(beats[0].Labels))
+}
+
+func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
+	if h.eng.Forget(r.PathValue("id")) {
+		w.WriteHeader(http.StatusNoContent)
+	} else {
+		noStream(w, r)
+	}
+}
+
+func noStream(w http.ResponseWriter, r *http.Request) {
+	reply(w, http.StatusNotFound, problem{fmt.Sprintf("no stream %.64q", r.PathValue("id"))})
+}

@@ -37,7 +37,7 @@ also be set by a variable: --heartbeat-interval by VITALS_HEARTBEAT_INTERVAL.`,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) },
 	}
-	root.AddCommand(serveCommand(), statusCommand())
+	root.AddCommand(serveCommand(), statusCommand(), watchCommand(), runCommand(), tuneCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

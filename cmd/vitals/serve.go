@@ -21,6 +21,8 @@ type serveOptions struct {
 	access access
 	http   httpOptions
 	nats   natsOptions
+	grpc   grpcOptions
+	sse    sseOptions
 }
 
 func serveCommand() *cobra.Command {
@@ -48,6 +50,8 @@ func serveCommand() *cobra.Command {
 	o.access.register(f)
 	o.http.register(f)
 	o.nats.register(f)
+	o.grpc.register(f)
+	o.sse.register(f)
 	return cmd
 }
 
@@ -112,6 +116,12 @@ func serve(ctx context.Context, o *serveOptions, log *slog.Logger) error {
 // start opens HTTP last, so that a health check cannot pass before all else listens.
 func (m *monitor) start(o *serveOptions) error {
 	if err := m.startNATS(&o.nats); err != nil {
+		return err
+	}
+	if err := m.startGRPC(&o.grpc); err != nil {
+		return err
+	}
+	if err := m.startSSE(&o.sse); err != nil {
 		return err
 	}
 	for _, id := range o.expect {

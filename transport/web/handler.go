@@ -44,6 +44,7 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 	mux.HandleFunc("DELETE /v1/streams/{id...}", h.forgetStream)
 	mux.HandleFunc("POST /v1/beats", h.takeBeats)
 	mux.HandleFunc("POST /v1/beats/{id...}", h.takeBeats)
+	mux.HandleFunc("GET /v1/watch", h.watch)
 	mux.HandleFunc("GET /v1/stats", h.stats)
 	mux.HandleFunc("GET /healthz", h.health)
 	// Any page that the operator's browser has open can post to loopback.

@@ -1,0 +1,5 @@
+package web
+
+import "net/http"
+
+func (*Handler) watch(w http.ResponseWriter, r *http.Request) { http.NotFound(w, r) }

@@ -5,6 +5,8 @@ import "time"
 // Stats are an engine's counts. All but Streams run from its start, and each map
 // has every key, even at zero.
 type Stats struct {
+	// Rev is the revision of the latest event.
+	Rev uint64 `json:"rev"`
 	// Streams counts the table by state.
 	Streams map[State]int `json:"streams"`
 	// Beats counts the beats taken, and Ignored those that were repeated or overtaken.
@@ -97,6 +99,7 @@ func (e *Engine) Stats() Stats {
 	}
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
+	st.Rev = e.ledger.head.rev
 	for cause := CauseJoined; cause < CauseSnapshot; cause++ {
 		st.Changes[cause] = e.ledger.counts[cause]
 	}

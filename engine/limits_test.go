@@ -1,0 +1,148 @@
+package engine_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+func numbered[V string | float64](n int) map[string]V {
+	m := map[string]V{}
+	for i := range n {
+		m[fmt.Sprint("k", i)] = *new(V)
+	}
+	return m
+}
+
+func TestBadBeatsAreRefusedCountedAndHarmless(t *testing.T) {
+	var log testkit.Buffer
+	r := newRig(t, engine.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	r.beat(engine.Beat{ID: "a", Progress: 7})
+	before := r.Streams()
+	r.clk.Advance(sec)
+
+	long := strings.Repeat("x", 257)
+	for _, tc := range []struct {
+		beat engine.Beat
+		err  error
+		says string
+	}{
+		{engine.Beat{}, engine.ErrBadID, "is empty"},
+		{engine.Beat{ID: long}, engine.ErrBadID, "257 bytes"},
+		{engine.Beat{ID: "a\n"}, engine.ErrBadID, `"a\n" has a control character`},
+		{engine.Beat{ID: "a\u009b"}, engine.ErrBadID, "control character"},
+		{engine.Beat{ID: "a\xff"}, engine.ErrBadID, "not UTF-8"},
+		{engine.Beat{ID: "a", Interval: 33 * 24 * time.Hour}, engine.ErrTooLarge, "32 days"},
+		{engine.Beat{ID: "a", Labels: numbered[string](17)}, engine.ErrTooLarge, "17 labels"},
+		{engine.Beat{ID: "a", Gauges: numbered[float64](17)}, engine.ErrTooLarge, "17 gauges"},
+		{engine.Beat{ID: "a", Labels: map[string]string{"k": long}}, engine.ErrTooLarge, `label "k"`},
+		{engine.Beat{ID: "a", Gauges: map[string]float64{long: 1}}, engine.ErrTooLarge, "gauge name"},
+		{engine.Beat{ID: "a", Labels: map[string]string{"": "v"}}, engine.ErrMalformed, "is empty"},
+		{engine.Beat{ID: "a", Stalled: -1}, engine.ErrMalformed, "negative"},
+	} {
+		testkit.ErrorIs(t, r.Observe(tc.beat), tc.err, tc.says)
+	}
+	r.path("p").Refuse(errors.New("garbage"))
+
+	testkit.Equal(t, r.Streams(), before)
+	testkit.Equal(t, r.Stats().Refused, map[string]uint64{"bad_id": 5, "too_large": 5, "malformed": 3, "forbidden": 0, "table_full": 0})
+	testkit.Equal(t, strings.Count(log.String(), "\n"), 3)
+	r.clk.Advance(time.Minute)
+	testkit.ErrorIs(t, r.Observe(engine.Beat{}), engine.ErrBadID)
+	testkit.Contains(t, log.String(), "not_logged=4")
+}
+
+func TestABadBeatDoesNotSpoilItsBatch(t *testing.T) {
+	r := newRig(t, engine.Config{})
+	testkit.ErrorIs(t, r.path("p").ObserveBatch([]engine.Beat{{ID: "a"}, {}, {ID: "b"}}), engine.ErrBadID)
+	r.want("0s a joined >alive", "0s b joined >alive")
+}
+
+func TestOddTextAndGaugesNeverLoseTheBeat(t *testing.T) {
+	r := newRig(t, engine.Config{})
+	r.beat(engine.Beat{
+		ID: "a", Activity: "x" + strings.Repeat("é", 200), Error: "cut \xe2\x82",
+		Gauges: map[string]float64{"ok": 1, "nan": math.NaN(), "inf": math.Inf(1)},
+	})
+	s := r.stream("a")
+	testkit.Equal(t, s.Activity, "x"+strings.Repeat("é", 127))
+	testkit.Equal(t, s.Error, "cut \uFFFD")
+	testkit.Equal(t, s.Gauges, map[string]float64{"ok": 1})
+}
+
+func TestTheEngineSharesNoMaps(t *testing.T) {
+	r := newRig(t, engine.Config{})
+	labels := map[string]string{"owner": "ops"}
+	r.beat(engine.Beat{ID: "a", Labels: labels})
+	labels["owner"] = "changed"
+	r.stream("a").Labels["owner"] = "changed"
+	testkit.Equal(t, r.stream("a").Labels["owner"], "ops")
+
+	r.beat(engine.Beat{ID: "a", Labels: labels})
+	events := r.want("0s a joined >alive", "0s a updated")
+	testkit.Equal(t, []string{events[0].Stream.Labels["owner"], events[1].Stream.Labels["owner"]}, []string{"ops", "changed"})
+}
+
+func TestAFullTable(t *testing.T) {
+	r := newRig(t, engine.Config{MaxStreams: 4})
+	testkit.Must(t, r.Expect("expected"))
+	r.beat(engine.Beat{ID: "live"}, engine.Beat{ID: "expected", Goodbye: true},
+		engine.Beat{ID: "dead", Goodbye: true, Error: "x"}, engine.Beat{ID: "left", Goodbye: true})
+	r.sub.Drain()
+
+	r.beat(engine.Beat{ID: "b"}, engine.Beat{ID: "c"})
+	testkit.ErrorIs(t, r.Observe(engine.Beat{ID: "d"}), engine.ErrFull, `"d"`, "4 streams")
+	r.beat(engine.Beat{ID: "live"})
+	r.want("0s left forgotten left>", "0s b joined >alive", "0s dead forgotten dead>", "0s c joined >alive")
+}
+
+func TestASteadyBeatDoesNotAllocate(t *testing.T) {
+	r := newRig(t, engine.Config{})
+	src := r.path("p")
+	batch := []engine.Beat{{
+		ID: "a", Incarnation: 1, Interval: sec, Activity: strings.Repeat("long", 100),
+		Labels: map[string]string{"owner": "ops"}, Gauges: map[string]float64{"queue": 3},
+	}}
+	allocs := testing.AllocsPerRun(100, func() {
+		batch[0].Seq++
+		batch[0].Progress++
+		_ = src.Observe(batch[0])
+		_ = src.ObserveBatch(batch)
+	})
+	testkit.Equal(t, allocs, 0)
+	testkit.Equal(t, r.stream("a").Progress, 101)
+}
+
+func heapInUse() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func TestShortLivedIDsLeaveNothingBehind(t *testing.T) {
+	r := newRig(t, engine.Config{CheckInterval: 15 * sec})
+	comeAndGo := func(first, end int) (peak int64) {
+		for i := first; i < end; i++ {
+			r.beat(engine.Beat{ID: fmt.Sprint("job-", i), Goodbye: true})
+		}
+		peak = heapInUse()
+		r.clk.Advance(time.Hour)
+		testkit.Equal(t, r.Stats().Streams[engine.Left], 0)
+		return peak
+	}
+	comeAndGo(0, 10_000) // fills the ledger, which is bounded
+	baseline := heapInUse()
+	peak := comeAndGo(10_000, 110_000)
+	if grew, kept := peak-baseline, heapInUse()-baseline; kept > grew/50 {
+		t.Fatalf("the heap grew by %d bytes and kept %d", grew, kept)
+	}
+}

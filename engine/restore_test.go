@@ -1,0 +1,72 @@
+package engine_test
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+// earlierLife returns the streams of an engine that ran for 20 s, by way of JSON.
+func earlierLife(t *testing.T) []engine.Stream {
+	t.Helper()
+	r := newRig(t, coarse)
+	testkit.Must(t, r.Expect("nightly", engine.WithInterval(24*time.Hour)))
+	r.beat(engine.Beat{ID: "dead"})
+	r.every(5*sec, 4, func(i uint64) {
+		r.beat(run(1, i), engine.Beat{ID: "dies", Labels: map[string]string{"owner": "ops"}, Gauges: map[string]float64{"g": 1.5}},
+			engine.Beat{ID: "hung", Progress: 7, Activity: "locking", Stalled: sec})
+	})
+	data, err := json.Marshal(r.Streams())
+	testkit.Must(t, err)
+	var streams []engine.Stream
+	testkit.Must(t, json.Unmarshal(data, &streams))
+	testkit.Equal(t, streams, r.Streams())
+	return streams
+}
+
+func TestRestoreReportsOnlyWhatIsNew(t *testing.T) {
+	saved := earlierLife(t)
+	r := newRig(t, coarse)
+	r.clk.Advance(time.Minute)
+	testkit.Must(t, r.Restore(saved))
+	testkit.Equal(t, r.Streams(), saved)
+	events := r.want("1m0s engine blind",
+		"1m0s a restored", "1m0s dead restored", "1m0s dies restored", "1m0s hung restored", "1m0s nightly restored")
+	if events[0].Rev < uint64(r.clk.Now().UnixMicro()) {
+		t.Fatalf("revision %d may have been used before", events[0].Rev)
+	}
+	_, err := r.Changes(t.Context(), saved[0].Rev)
+	testkit.ErrorIs(t, err, engine.ErrRevision)
+
+	r.every(5*sec, 6, func(i uint64) { r.beat(run(2, i), engine.Beat{ID: "hung", Progress: 7}) })
+	r.want("1m0s a restarted 1>2", "1m5s engine sighted", "1m16s dies timeout alive>dead")
+}
+
+func TestRestoredVerdictsAreNotAnnouncedInACatchUp(t *testing.T) {
+	r := newRig(t, engine.Config{LedgerSize: 2})
+	testkit.Must(t, r.Restore(earlierLife(t)))
+	r.want("0s engine snapshot")
+}
+
+func TestRestoreKeepsWhatTheEngineHasHeard(t *testing.T) {
+	r := newRig(t, coarse)
+	r.beat(engine.Beat{ID: "dead"}, engine.Beat{ID: "nightly"})
+	err := r.Restore(append(earlierLife(t), engine.Stream{ID: "stateless"}, engine.Stream{State: engine.Alive}))
+	testkit.ErrorIs(t, err, engine.ErrMalformed, "stateless")
+	testkit.ErrorIs(t, err, engine.ErrBadID)
+	testkit.Equal(t, len(r.Streams()), 5)
+	testkit.Equal(t, r.stream("dead").State, engine.Alive)
+	testkit.Equal(t, r.stream("nightly").Expected, true)
+	testkit.Equal(t, r.stream("nightly").Timeout, 72*time.Hour)
+}
+
+func TestRestartsDoNotKeepTheDeadForEver(t *testing.T) {
+	r := newRig(t, engine.Config{CheckInterval: sec, KeepDead: time.Minute})
+	r.clk.Advance(time.Minute)
+	testkit.Must(t, r.Restore(earlierLife(t)[1:2]))
+	r.clk.Advance(time.Minute)
+	r.want("1m0s engine blind", "1m0s dead restored", "1m5s engine sighted", "1m16s dead forgotten dead>")
+}

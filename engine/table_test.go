@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+)
+
+// The ids go into one shard, so that its index grows, wraps and shrinks.
+func TestAShardAgreesWithAMap(t *testing.T) {
+	tbl, rng := new(table), rand.New(rand.NewPCG(1, 2))
+	tbl.init()
+	s, want := &tbl.shards[0], map[string]instant{}
+	find := func(id string) int { return s.index.find(s.records, s.index.hash(id), id) }
+
+	for step := range 20_000 {
+		id, growing := fmt.Sprint(rng.IntN(500)), step/4000%2 == 0
+		pos := find(id)
+		if due, ok := want[id]; ok != (pos >= 0) || ok && s.records[pos].last != due {
+			t.Fatalf("step %d: %s is at %d; in the map: %v", step, id, pos, ok)
+		}
+		switch rare := rng.IntN(20) == 0; {
+		case pos < 0 && growing != rare:
+			due := instant(rng.IntN(1000))
+			s.arm(s.add(record{id: id, last: due}), alarms{due, never, never})
+			want[id] = due
+		case pos >= 0 && growing == rare:
+			s.remove(pos)
+			delete(want, id)
+		}
+
+		if step%100 == 0 {
+			now, missed := instant(rng.IntN(100)), 0
+			for _, due := range want {
+				if due <= now {
+					missed++
+				}
+			}
+			tbl.ring(alarmDeath, now, func(r *record) instant {
+				if r.last <= now {
+					missed--
+				}
+				return r.last
+			})
+			if missed != 0 {
+				t.Fatalf("step %d: %d due records were not visited", step, missed)
+			}
+		}
+	}
+}
+
+func TestChecksDoNotScanAHealthyTable(t *testing.T) {
+	const records, checks, beatEvery, timeout = 5000, 1000, 50, 150
+	tbl := new(table)
+	tbl.init()
+	for i := range records {
+		s, _ := tbl.lock(fmt.Sprint(i))
+		s.arm(s.add(record{id: fmt.Sprint(i), progress: uint64(i)}), alarms{timeout, never, never})
+		s.mu.Unlock()
+	}
+	visits := 0
+	for now := range instant(checks) {
+		tbl.ring(alarmDeath, now, func(r *record) instant {
+			visits++
+			return now - (now+instant(r.progress))%beatEvery + timeout
+		})
+	}
+	if most := records * checks / (timeout - beatEvery); visits == 0 || visits > most {
+		t.Fatalf("%d checks read %d records; want at most %d", checks, visits, most)
+	}
+}

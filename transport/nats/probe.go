@@ -23,7 +23,7 @@ func (r *Receiver) subscribe() error {
 	before := violation(r.nc)
 	sub, err := r.nc.Subscribe(r.subject, r.handle)
 	if err == nil {
-		r.link = link{sub: sub, since: time.Now(), reconnects: r.link.reconnects, before: before}
+		r.link = link{sub: sub, since: r.settings.Clock.Now(), reconnects: r.link.reconnects, before: before}
 	}
 	return err
 }
@@ -61,7 +61,7 @@ func (r *Receiver) confirm(ctx context.Context) error {
 		return nats.ErrBadSubscription
 	}
 	// A server that is granted the permission later does not revive the subscription.
-	if r.link.denial != nil && time.Since(r.link.since) > r.retry {
+	if r.link.denial != nil && r.settings.Clock.Since(r.link.since) > r.settings.Interval {
 		r.unsubscribe()
 		if err := r.subscribe(); err != nil {
 			return err

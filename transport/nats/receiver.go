@@ -21,13 +21,13 @@ const setupTimeout = 10 * time.Second
 // A Receiver feeds the beats on a NATS connection to an engine, and makes the
 // engine blind whenever it may have missed any.
 type Receiver struct {
-	nc      *nats.Conn
-	subject string
-	pattern pattern
-	decode  func(*nats.Msg) (engine.Beat, error)
-	source  *engine.Source
-	retry   time.Duration // between attempts at a denied subscription
-	close   func()
+	nc       *nats.Conn
+	subject  string
+	pattern  pattern
+	decode   func(*nats.Msg) (engine.Beat, error)
+	source   *engine.Source
+	settings engine.Config
+	close    func()
 
 	handling sync.Mutex // held while a message is handled
 	closed   bool
@@ -47,7 +47,7 @@ func Receive(nc *nats.Conn, eng *engine.Engine, cfg Config) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{nc: nc, subject: cmp.Or(cfg.Subject, prefix+".beat.>"), decode: cfg.Decode, retry: eng.Config().Interval}
+	r := &Receiver{nc: nc, subject: cmp.Or(cfg.Subject, prefix+".beat.>"), decode: cfg.Decode, settings: eng.Config()}
 	if r.pattern, err = parsePattern("Subject", r.subject); err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func Receive(nc *nats.Conn, eng *engine.Engine, cfg Config) (*Receiver, error) {
 		return nil, err
 	}
 	if nc.Opts.NoEcho {
-		eng.Config().Logger.Warn("vitals: the NATS connection has NoEcho, so beats sent on it will not be heard on it")
+		r.settings.Logger.Warn("vitals: the NATS connection has NoEcho, so beats sent on it will not be heard on it")
 	}
 	name := "nats"
 	if r.subject != "vitals.beat.>" {
@@ -86,7 +86,7 @@ func Receive(nc *nats.Conn, eng *engine.Engine, cfg Config) (*Receiver, error) {
 		return nil, fmt.Errorf("subscribe to %s: %w", r.subject, err)
 	}
 	if cfg.PublishEvents {
-		stopEvents = publishEvents(nc, cfg, events, eng.Config().Logger)
+		stopEvents = publishEvents(nc, cfg, events, r.settings.Logger)
 	}
 	return r, nil
 }

@@ -1,0 +1,182 @@
+package vitalsnats_test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport"
+	vitalsnats "github.com/vitals/vitals/transport/nats"
+	"github.com/vitals/vitals/transport/nats/natstest"
+)
+
+func TestABrokerOutageBlamesOnlyTheWorkerThatDied(t *testing.T) {
+	srv := natstest.Start(t)
+	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect()
+	snd := newSender(t, nc)
+	testkit.Must(t, snd.Send(t.Context(), workers(0, 100)))
+	m.Sweep()
+	testkit.Equal(t, len(m.sub.Drain()), 100)
+
+	srv.Stop()
+	awaitStatus(t, nats.RECONNECTING, m.nc, nc)
+	m.clk.Advance(time.Minute)
+	m.want("nats blind")
+
+	srv.Restart()
+	awaitStatus(t, nats.CONNECTED, m.nc, nc)
+	for range 6 {
+		m.clk.Advance(5 * sec)
+		testkit.Must(t, snd.Send(t.Context(), workers(1, 100)))
+	}
+	m.want("nats sighted", "w0 timeout")
+}
+
+func TestAnOutageBetweenTwoProbesIsNoticed(t *testing.T) {
+	srv := natstest.Start(t)
+	m := listen(t, srv.Connect(), vitalsnats.Config{})
+	srv.Restart()
+	testkit.Eventually(t, "it is back", func() bool { return m.nc.Stats().Reconnects > 0 && m.nc.IsConnected() })
+	m.want("nats blind")
+}
+
+func TestASilentCutIsBlindnessBeforeAnyDeath(t *testing.T) {
+	proxy := testkit.NewProxy(t, strings.TrimPrefix(natstest.Start(t).URL(), "nats://"))
+	nc, err := nats.Connect(proxy.Addr())
+	testkit.Must(t, err)
+	defer nc.Close()
+	m := listenWith(t, nc, engine.Config{Interval: 300 * time.Millisecond, CheckInterval: 300 * time.Millisecond}, vitalsnats.Config{})
+	publish(t, nc, "vitals.beat.a", "")
+	testkit.Await(t, m.sub, engine.CauseJoined)
+
+	proxy.Cut()
+	m.clk.Advance(1200 * time.Millisecond) // each probe waits out its interval
+	testkit.Equal(t, testkit.Brief(m.sub.Drain()), []string{"nats blind"})
+	testkit.ErrorIs(t, m.rcv.Err(), context.DeadlineExceeded, "no answer")
+	testkit.Equal(t, nc.Status(), nats.CONNECTED)
+}
+
+func TestAConnectionThatGivesUpIsAVisibleError(t *testing.T) {
+	srv := natstest.Start(t)
+	nc := srv.Connect(nats.MaxReconnects(1))
+	m := listen(t, nc, vitalsnats.Config{})
+	em := m.emitter(nc, "a")
+	m.want("a joined")
+
+	srv.Stop()
+	awaitStatus(t, nats.CLOSED, nc)
+	m.clk.Advance(time.Minute)
+	m.want("nats blind")
+	testkit.Contains(t, m.Sight()[1].Reason, "connection closed for good")
+	_, err := vitalsnats.Receive(nc, m.Engine, vitalsnats.Config{})
+	for _, err := range []error{err, m.rcv.Err(), em.Status().Err} {
+		testkit.ErrorIs(t, err, nats.ErrConnectionClosed)
+	}
+}
+
+// A gate dials only while it is open.
+type gate struct{ shut atomic.Bool }
+
+func (g *gate) Dial(network, address string) (net.Conn, error) {
+	if g.shut.Load() {
+		return nil, net.ErrClosed
+	}
+	return net.Dial(network, address)
+}
+
+func (g *gate) disconnect(t *testing.T, nc *nats.Conn) {
+	t.Helper()
+	g.shut.Store(true)
+	testkit.Must(t, nc.ForceReconnect())
+	awaitStatus(t, nats.RECONNECTING, nc)
+}
+
+func TestAnOfflineWorkerSendsOneCurrentBeatOnReturn(t *testing.T) {
+	srv, g := natstest.Start(t), new(gate)
+	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect(nats.SetCustomDialer(g))
+	em := m.emitter(nc, "a")
+	g.disconnect(t, nc)
+	m.clk.Advance(time.Minute)
+	m.want("a joined", "a timeout")
+
+	em.Begin("current")
+	g.shut.Store(false)
+	testkit.Equal(t, testkit.Await(t, m.sub, engine.CauseRevived)[0].Stream.Activity, "current")
+	testkit.Must(t, nc.Flush())
+	m.Sweep()
+	testkit.Equal(t, m.Stats().Beats+m.Stats().Ignored, 2)
+}
+
+func TestAGoodbyeOutlastsAnOutage(t *testing.T) {
+	srv, g := natstest.Start(t), new(gate)
+	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect(nats.SetCustomDialer(g))
+	g.disconnect(t, nc)
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	err := newSender(t, nc).Send(ctx, []engine.Beat{{ID: "a"}, {ID: "b", Goodbye: true}})
+	testkit.ErrorIs(t, err, transport.ErrDisconnected)
+	g.shut.Store(false)
+	testkit.Equal(t, testkit.Brief(testkit.Await(t, m.sub, engine.CauseGoodbye)), []string{"b goodbye"})
+}
+
+func TestDroppedMessagesAreCountedAndKillNobody(t *testing.T) {
+	nc, release := natstest.Start(t).Connect(), make(chan struct{})
+	m := listen(t, nc, vitalsnats.Config{Decode: func(*nats.Msg) (engine.Beat, error) {
+		<-release
+		return engine.Beat{}, nil
+	}})
+	big := strings.Repeat("x", 1<<20)
+	for range 70 { // the client queues 64 MiB
+		publish(t, nc, "vitals.beat.a", big)
+	}
+	m.want("nats blind")
+	testkit.Equal(t, m.rcv.Dropped(), 6)
+	testkit.ErrorIs(t, m.rcv.Err(), nats.ErrSlowConsumer)
+
+	close(release)
+	m.clk.Advance(15 * sec)
+	m.want("a joined", "nats sighted")
+}
+
+func TestAProbeWaitsForTheBacklog(t *testing.T) {
+	nc := natstest.Start(t).Connect()
+	m := listen(t, nc, vitalsnats.Config{Decode: func(*nats.Msg) (engine.Beat, error) {
+		time.Sleep(100 * time.Microsecond)
+		return engine.Beat{}, nil
+	}})
+	testkit.Must(t, newSender(t, nc).Send(t.Context(), workers(0, 300)))
+	m.Sweep()
+	testkit.Equal(t, m.Stats().Beats, 300)
+}
+
+func TestAMonitorThatStartsBeforeItsBroker(t *testing.T) {
+	srv := natstest.Start(t)
+	srv.Stop()
+	nc := srv.Connect(nats.RetryOnFailedConnect(true))
+	m := listen(t, nc, vitalsnats.Config{})
+	testkit.ErrorIs(t, m.rcv.Err(), transport.ErrDisconnected)
+	m.want("nats blind")
+
+	srv.Restart()
+	awaitStatus(t, nats.CONNECTED, nc)
+	m.clk.Advance(10 * sec)
+	publish(t, nc, "vitals.beat.a", "")
+	m.want("nats sighted", "a joined")
+}
+
+func TestBeatsCrossACluster(t *testing.T) {
+	cluster := natstest.StartCluster(t, 3)
+	m, snd := listen(t, cluster[0].Connect(), vitalsnats.Config{}), newSender(t, cluster[2].Connect())
+	testkit.Eventually(t, "the subscription has spread", func() bool {
+		testkit.Must(t, snd.Send(t.Context(), workers(0, 1)))
+		return m.Stats().Beats > 0
+	})
+	m.want("w0 joined")
+}

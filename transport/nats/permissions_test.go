@@ -1,0 +1,79 @@
+package vitalsnats_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	vitalsnats "github.com/vitals/vitals/transport/nats"
+	"github.com/vitals/vitals/transport/nats/natstest"
+)
+
+// only allows one subject, or none.
+func only(subject string) *server.SubjectPermission {
+	if subject == "" {
+		return &server.SubjectPermission{Deny: []string{">"}}
+	}
+	return &server.SubjectPermission{Allow: []string{subject}}
+}
+
+func user(name, publish, subscribe string) *server.User {
+	return &server.User{Username: name, Password: "pw", Permissions: &server.Permissions{Publish: only(publish), Subscribe: only(subscribe)}}
+}
+
+func as(name string) nats.Option { return nats.UserInfo(name, "pw") }
+
+func TestAccountsAndTheNarrowestPermissions(t *testing.T) {
+	srv := natstest.Start(t, func(o *server.Options) {
+		ours, theirs := server.NewAccount("ours"), server.NewAccount("theirs")
+		o.Accounts = []*server.Account{ours, theirs}
+		o.Users = []*server.User{user("monitor", "", "vitals.beat.>"), user("w1", "vitals.beat.w1", ""), user("stranger", ">", "")}
+		o.Users[0].Account, o.Users[1].Account, o.Users[2].Account = ours, ours, theirs
+	})
+	m, nc := listen(t, srv.Connect(as("monitor"), nats.NoEcho()), vitalsnats.Config{}), srv.Connect(as("w1"))
+	publish(t, srv.Connect(as("stranger")), "vitals.beat.stranger", "")
+	impostor, own := m.emitter(nc, "w2"), m.emitter(nc, "w1/job")
+	m.clk.Advance(time.Minute)
+	m.want("w1/job joined")
+	testkit.ErrorIs(t, impostor.Status().Err, nats.ErrPermissionViolation, "vitals.beat.w2")
+	testkit.Must(t, own.Status().Err)
+	testkit.Must(t, m.nc.LastError())
+
+	_, err := vitalsnats.Receive(nc, m.Engine, vitalsnats.Config{Name: "denied"})
+	testkit.ErrorIs(t, err, nats.ErrPermissionViolation, "vitals.beat.>")
+	m.want()
+}
+
+func TestAPermissionThatIsWithdrawnAndRestored(t *testing.T) {
+	grant := func(subject string) natstest.Option {
+		return func(o *server.Options) { o.Users = []*server.User{user("u", ">", subject)} }
+	}
+	srv := natstest.Start(t, grant(">"))
+	nc := srv.Connect(as("u"))
+	m := listen(t, nc, vitalsnats.Config{})
+	publish(t, nc, "vitals.beat.a", "")
+	m.want("a joined")
+
+	srv.Reload(grant("other"))
+	m.clk.Advance(time.Minute)
+	m.want("nats blind")
+	testkit.ErrorIs(t, m.rcv.Err(), nats.ErrPermissionViolation)
+
+	srv.Reload(grant(">"))
+	m.clk.Advance(12 * sec)
+	publish(t, nc, "vitals.beat.b", "")
+	m.want("nats sighted", "b joined")
+	testkit.Must(t, m.rcv.Err())
+}
+
+func TestASubscriptionPastTheServersLimitFailsReceive(t *testing.T) {
+	nc := natstest.Start(t, func(o *server.Options) { o.MaxSubs = 1 }).Connect()
+	_, err := nc.SubscribeSync("other")
+	testkit.Must(t, err)
+	_, err = vitalsnats.Receive(nc, testkit.Engine(t, engine.Config{}), vitalsnats.Config{})
+	testkit.ErrorIs(t, err, nats.ErrMaxSubscriptionsExceeded)
+}

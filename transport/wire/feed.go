@@ -3,7 +3,10 @@ package wire
 import (
 	"context"
 	"errors"
+	"fmt"
+	"hash/fnv"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,9 +20,12 @@ type WatchRequest struct {
 	Cursor string
 	// SinceRev, if there is no Cursor, starts after that revision.
 	SinceRev *uint64
-	// Owner keeps only the streams whose label "owner" has this value. News of
-	// sources is kept, because it concerns every owner.
+	// Owner keeps only the streams whose label "owner" has this value, after the
+	// event if it changes. News of sources is kept, because it concerns every owner.
 	Owner string
+	// OmitStreams leaves the streams out of every snapshot, for a reader that
+	// fetches what it needs of the table whenever it gets one.
+	OmitStreams bool
 }
 
 // A Frame is one message of a ledger feed. One of Snapshot and Event is set.
@@ -31,7 +37,8 @@ type Frame struct {
 }
 
 // A Snapshot is part of the table as of one revision. The parts from First to
-// Last replace all that the reader knew. In JSON each is under 64 KiB.
+// Last, joined, replace all that the reader knew; parts that lack their Last are to
+// be thrown away. In JSON each is under 64 KiB.
 type Snapshot struct {
 	Rev     uint64          `json:"rev"`
 	First   bool            `json:"first"`
@@ -48,9 +55,11 @@ func Feed(ctx context.Context, eng *engine.Engine, req WatchRequest) iter.Seq[[]
 		rev, placed := req.start(eng)
 		for ctx.Err() == nil {
 			if !placed {
-				snap := eng.Snapshot()
-				if !req.sendSnapshot(eng, snap, yield) {
-					return
+				snap := req.snapshot(eng)
+				for frame := range req.parts(eng, snap) {
+					if ctx.Err() != nil || !yield([]Frame{frame}) {
+						return
+					}
 				}
 				rev = snap.Rev
 			}
@@ -72,8 +81,12 @@ func Feed(ctx context.Context, eng *engine.Engine, req WatchRequest) iter.Seq[[]
 	}
 }
 
+// cursor seals a revision with a hash of it and the engine's life, so that a
+// damaged cursor cannot pass for another revision's.
 func cursor(eng *engine.Engine, rev uint64) string {
-	return eng.Life() + "-" + strconv.FormatUint(rev, 36)
+	seal := fnv.New64a()
+	fmt.Fprint(seal, eng.Life(), rev)
+	return fmt.Sprintf("%x-%016x", rev, seal.Sum64())
 }
 
 // start returns the revision that req names, if it names one of this life of eng.
@@ -81,36 +94,67 @@ func (req WatchRequest) start(eng *engine.Engine) (rev uint64, ok bool) {
 	if req.Cursor == "" && req.SinceRev != nil {
 		return *req.SinceRev, true
 	}
-	digits, ours := strings.CutPrefix(req.Cursor, eng.Life()+"-")
-	rev, err := strconv.ParseUint(digits, 36, 64)
-	return rev, ours && err == nil
+	digits, _, _ := strings.Cut(req.Cursor, "-")
+	rev, err := strconv.ParseUint(digits, 16, 64)
+	return rev, err == nil && req.Cursor == cursor(eng, rev)
+}
+
+// Place returns the cursor of the place that req names, if eng's ledger holds it.
+// Otherwise the feed will start with a snapshot.
+func (req WatchRequest) Place(eng *engine.Engine) (string, bool) {
+	rev, ok := req.start(eng)
+	now, cancel := context.WithCancel(context.Background())
+	cancel() // so that Changes does not wait
+	if _, err := eng.Changes(now, rev); !ok || errors.Is(err, engine.ErrRevision) {
+		return "", false
+	}
+	return cursor(eng, rev), true
 }
 
 func (req WatchRequest) wants(s *engine.Stream) bool {
 	return req.Owner == "" || s.Labels["owner"] == req.Owner
 }
 
-func (req WatchRequest) sendSnapshot(eng *engine.Engine, snap engine.Snapshot, yield func([]Frame) bool) bool {
-	const limit = 63 << 10
-	part, size := &Snapshot{Rev: snap.Rev, First: true, Sources: snap.Sight, Streams: []engine.Stream{}}, 0
-	for _, s := range snap.Sight {
-		size += 50 + textBound(s.Source, s.Reason)
+func (req WatchRequest) snapshot(eng *engine.Engine) engine.Snapshot {
+	if !req.OmitStreams {
+		return eng.Snapshot()
 	}
-	for s := range snap.Streams {
-		if !req.wants(&s) {
-			continue
-		}
-		n := streamBound(&s)
-		if size += n; size > limit {
-			if !yield([]Frame{{Snapshot: part}}) {
-				return false
+	// Sight is read after the revision, so the events that follow can only confirm it.
+	rev := eng.Stats().Rev
+	return engine.Snapshot{Rev: rev, Sight: eng.Sight(), Streams: slices.Values([]engine.Stream{})}
+}
+
+// parts cuts snap into frames.
+func (req WatchRequest) parts(eng *engine.Engine, snap engine.Snapshot) iter.Seq[Frame] {
+	const limit = 63 << 10 // the rest is for the frame's own fields
+	return func(yield func(Frame) bool) {
+		part, size := &Snapshot{Rev: snap.Rev, First: true, Streams: []engine.Stream{}}, 0
+		makeRoom := func(n int) bool {
+			if size += n; size <= limit {
+				return true
 			}
-			part, size = &Snapshot{Rev: snap.Rev}, n
+			full := part
+			part, size = &Snapshot{Rev: snap.Rev, Streams: []engine.Stream{}}, n
+			return yield(Frame{Snapshot: full})
 		}
-		part.Streams = append(part.Streams, s)
+		for _, s := range snap.Sight {
+			if !makeRoom(50 + textBound(s.Source, s.Reason)) {
+				return
+			}
+			part.Sources = append(part.Sources, s)
+		}
+		for s := range snap.Streams {
+			if !req.wants(&s) {
+				continue
+			}
+			if !makeRoom(streamBound(&s)) {
+				return
+			}
+			part.Streams = append(part.Streams, s)
+		}
+		part.Last = true
+		yield(Frame{Snapshot: part, Cursor: cursor(eng, snap.Rev)})
 	}
-	part.Last = true
-	return yield([]Frame{{Snapshot: part, Cursor: cursor(eng, snap.Rev)}})
 }
 
 // streamBound returns a size that the JSON of s cannot exceed.

@@ -1,0 +1,134 @@
+package sse
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"net/http"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/wire"
+)
+
+// The names of the ledger feed's events, besides [Heartbeat].
+const (
+	snapshotEvent = "snapshot"
+	ledgerEvent   = "ledger"
+)
+
+// midSnapshot is an id that is no cursor, so it gets a fresh snapshot.
+const midSnapshot = "snapshot"
+
+// ServeLedger answers r with eng's ledger, until the client leaves or eng closes.
+// Last-Event-ID, if r has one, replaces req.Cursor. Package web serves it as
+// /v1/watch.
+func ServeLedger(w http.ResponseWriter, r *http.Request, eng *engine.Engine, req wire.WatchRequest) {
+	if cursor := r.Header.Get("Last-Event-ID"); cursor != "" {
+		req.Cursor = cursor
+	}
+	feed, err := NewWriter(w, r, WriterConfig{Clock: eng.Config().Clock})
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	defer feed.Close()
+
+	// A bare revision may mean something else to the engine's next life, so the
+	// client is given a cursor to come back with even if nothing happens.
+	if cursor, ok := req.Place(eng); ok && req.Cursor == "" && feed.sendCursor(cursor) != nil {
+		return
+	}
+	resuming := req.Cursor != "" || req.SinceRev != nil
+	for frames := range wire.Feed(feed.Context(), eng, req) {
+		events := make([]Event, len(frames))
+		for i, frame := range frames {
+			if events[i], err = encodeFrame(frame); err != nil {
+				return
+			}
+			// A client that is cut off within a snapshot must get another, though
+			// the place that it asked for may be good by then.
+			if resuming && frame.Cursor == "" {
+				events[i].ID, resuming = midSnapshot, false
+			}
+		}
+		if feed.Send(events...) != nil {
+			return
+		}
+	}
+}
+
+func encodeFrame(frame wire.Frame) (Event, error) {
+	if frame.Snapshot != nil {
+		data, err := json.Marshal(frame.Snapshot)
+		return Event{Name: snapshotEvent, Data: string(data), ID: frame.Cursor}, err
+	}
+	data, err := json.Marshal(frame.Event)
+	return Event{Name: ledgerEvent, Data: string(data), ID: frame.Cursor}, err
+}
+
+// Watch follows the ledger feed at rawURL, such as
+// http://127.0.0.1:7480/v1/watch?as=payments, and ends as [Follow] does.
+//
+// Every frame that it yields has a cursor. A snapshot comes whole, in one frame,
+// and replaces all that was known; one that was cut short is never seen.
+func Watch(ctx context.Context, rawURL string, cfg FollowConfig) iter.Seq2[wire.Frame, error] {
+	return func(yield func(wire.Frame, error) bool) {
+		var d frameDecoder
+		for ev, err := range Follow(ctx, rawURL, cfg) {
+			var frame wire.Frame
+			if err == nil {
+				frame, err = d.decode(ev)
+			}
+			if err != nil {
+				yield(wire.Frame{}, err)
+				return
+			}
+			if frame != (wire.Frame{}) && !yield(frame, nil) {
+				return
+			}
+		}
+	}
+}
+
+// A frameDecoder puts the parts of snapshots together.
+type frameDecoder struct {
+	partial *wire.Snapshot
+}
+
+// decode returns the frame that ev completes, or the zero Frame.
+func (d *frameDecoder) decode(ev Event) (wire.Frame, error) {
+	var frame wire.Frame
+	var err error
+	switch ev.Name {
+	case ledgerEvent:
+		frame = wire.Frame{Event: new(engine.Event), Cursor: ev.ID}
+		err = json.Unmarshal([]byte(ev.Data), frame.Event)
+	case snapshotEvent:
+		part := new(wire.Snapshot)
+		if err = json.Unmarshal([]byte(ev.Data), part); err == nil {
+			err = d.add(part)
+		}
+		if err == nil && part.Last {
+			frame, d.partial = wire.Frame{Snapshot: d.partial, Cursor: ev.ID}, nil
+		}
+	}
+	if err != nil {
+		return wire.Frame{}, fmt.Errorf("%w: cannot read a %s event: %w", ErrRefused, ev.Name, err)
+	}
+	return frame, nil
+}
+
+func (d *frameDecoder) add(part *wire.Snapshot) error {
+	switch whole := d.partial; {
+	case part.First:
+		d.partial = part
+	case whole == nil || whole.Rev != part.Rev:
+		return fmt.Errorf("the first part of revision %d is missing", part.Rev)
+	default:
+		whole.Sources = append(whole.Sources, part.Sources...)
+		whole.Streams = append(whole.Streams, part.Streams...)
+		whole.Last = part.Last
+	}
+	return nil
+}

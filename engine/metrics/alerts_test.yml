@@ -1,0 +1,208 @@
+# Each check lists every alert that is firing at that time.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy fleet raises nothing
+    interval: 1m
+    input_series:
+      - &scraped
+        series: 'vitals_beats_total{job="v",instance="m"}'
+        values: 0+60x40
+      - series: 'up{job="v",instance="m"}'
+        values: 1x40
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0x40
+      - series: 'vitals_streams{job="v",instance="m",state="stuck"}'
+        values: 0x40
+      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+        values: 3x40
+      - series: 'vitals_source_blind{job="v",instance="m",source="nats"}'
+        values: 0x40
+      - series: 'vitals_refusals_total{job="v",instance="m",reason="malformed"}'
+        values: 0 0 1x38
+      - series: 'vitals_timeout_seconds{job="v",instance="m"}'
+        values: 15x40
+      - series: 'vitals_beat_gap_seconds_bucket{job="v",instance="m",le="12"}'
+        values: 0+999x40
+      - series: 'vitals_beat_gap_seconds_bucket{job="v",instance="m",le="15"}'
+        values: 0+1000x40
+      - series: 'vitals_beat_gap_seconds_bucket{job="v",instance="m",le="+Inf"}'
+        values: 0+1000x40
+    promql_expr_test:
+      - eval_time: 4m
+        expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 35m
+        expr: *firing
+        exp_samples: []
+
+  - name: an old death does not hide a new one
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+        values: 0 0 1x28
+      - series: 'vitals_changes_total{job="v",instance="m",cause="failed"}'
+        values: 0x19 1x10
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0 0 1x17 2x10
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
+
+  - name: a death resolves when the worker is back
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+        values: 0 0 1x5
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0 0 1 0x4
+    promql_expr_test:
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+      - eval_time: 3m
+        expr: *firing
+        exp_samples: []
+
+  - name: a mass silence pages once
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_changes_total{job="v",instance="m",cause="mass_silence"}'
+        values: 0 0 1x5
+      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+        values: 0 0 800x5
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0 0 800x5
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsMassSilence"}', value: 1}
+
+  - name: stuck for a minute
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_streams{job="v",instance="m",state="stuck"}'
+        values: 0 1 0 1x5
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 4m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamsStuck"}', value: 1}
+
+  - name: a shared id
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_changes_total{job="v",instance="m",cause="conflict"}'
+        values: 0 0 1x20
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsSharedID"}', value: 1}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples: []
+
+  - name: blind for a moment, then for long
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_source_blind{job="v",instance="m",source="nats"}'
+        values: 0 0 1 0x6 1x10
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 4m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 13m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsBlind"}', value: 1}
+
+  - name: the monitor goes down, and so does another target
+    interval: 1m
+    input_series:
+      - series: 'vitals_beats_total{job="v",instance="m"}'
+        values: 1 2 stale
+      - series: 'up{job="v",instance="m"}'
+        values: 1 1 0x10
+      - series: 'up{job="other",instance="o"}'
+        values: 0x10
+    promql_expr_test:
+      - eval_time: 2m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 4m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsMonitorDown"}', value: 1}
+      - eval_time: 8m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsMonitorDown"}', value: 1}
+          - {labels: '{alertname="VitalsNoMonitor"}', value: 1}
+
+  - name: refusals
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_refusals_total{job="v",instance="m",reason="table_full"}'
+        values: 0 0 1x20
+      - series: 'vitals_refusals_total{job="v",instance="m",reason="forbidden"}'
+        values: 0+12x20
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsTableFull"}', value: 1}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsBeatsRefused"}', value: 1}
+
+  - name: one beat in ten is nearly too late
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_timeout_seconds{job="v",instance="m"}'
+        values: 15x40
+      - series: 'vitals_beat_gap_seconds_bucket{job="v",instance="m",le="12"}'
+        values: 0+900x40
+      - series: 'vitals_beat_gap_seconds_bucket{job="v",instance="m",le="15"}'
+        values: 0+1000x40
+      - series: 'vitals_beat_gap_seconds_bucket{job="v",instance="m",le="+Inf"}'
+        values: 0+1000x40
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsBeatsNearTimeout"}', value: 1}

@@ -1,0 +1,90 @@
+// Package metrics exports an engine's counts to Prometheus. No series is about one
+// stream, so their number does not grow with the table. Alert rules for them are
+// in alerts.yml, beside this file.
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/vitals/vitals/engine"
+)
+
+var (
+	streams      = desc("streams", "Streams in the table, by state.", "state")
+	beats        = desc("beats_total", "Beats taken.")
+	ignored      = desc("beats_ignored_total", "Beats ignored as repeated or overtaken.")
+	refusals     = desc("refusals_total", "Beats and messages refused, by reason.", "reason")
+	changes      = desc("changes_total", "Events in the ledger, by cause.", "cause")
+	blind        = desc("source_blind", "1 while the monitor cannot hear through a source, and so holds its deaths back.", "source")
+	beatGaps     = desc("beat_gap_seconds", "Time between a worker's beats.")
+	progressGaps = desc("progress_gap_seconds", "Time between a working worker's beats that showed progress.")
+	timeout      = desc("timeout_seconds", "The silence after which a stream is dead, unless it declares a longer interval.")
+	stuckWindow  = desc("stuck_window_seconds", "The standstill after which a stream is stuck, unless it declares a longer interval.")
+	maxStreams   = desc("max_streams", "The most streams that the table holds.")
+)
+
+func desc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("vitals_"+name, help, labels, nil)
+}
+
+// NewCollector returns a collector that reads eng at each scrape, at a cost that
+// does not grow with the table. To register those of several engines together, tell
+// them apart with [prometheus.WrapRegistererWith].
+func NewCollector(eng *engine.Engine) prometheus.Collector { return collector{eng} }
+
+type collector struct{ eng *engine.Engine }
+
+func (c collector) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, ch) }
+
+func (c collector) Collect(ch chan<- prometheus.Metric) {
+	gauge := func(d *prometheus.Desc, v float64, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, v, labels...)
+	}
+	counter := func(d *prometheus.Desc, n uint64, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(n), labels...)
+	}
+
+	stats := c.eng.Stats()
+	for state, n := range stats.Streams {
+		gauge(streams, float64(n), state.String())
+	}
+	counter(beats, stats.Beats)
+	counter(ignored, stats.Ignored)
+	for reason, n := range stats.Refused {
+		counter(refusals, n, reason)
+	}
+	for cause, n := range stats.Changes {
+		counter(changes, n, cause.String())
+	}
+	for _, s := range c.eng.Sight() {
+		if s.Blind {
+			gauge(blind, 1, s.Source)
+		} else {
+			gauge(blind, 0, s.Source)
+		}
+	}
+
+	cfg := c.eng.Config()
+	window := time.Duration(cfg.StuckBeats) * cfg.Interval
+	gauge(timeout, cfg.Timeout.Seconds())
+	gauge(stuckWindow, window.Seconds())
+	gauge(maxStreams, float64(cfg.MaxStreams))
+	ch <- histogram(beatGaps, stats.BeatGaps, cfg.Interval, cfg.Timeout)
+	ch <- histogram(progressGaps, stats.ProgressGaps, cfg.Interval, window)
+}
+
+// histogram keeps, of the engine's hundred bounds, those that show how near the
+// gaps come to the limit that judges them: from half an interval to four limits.
+func histogram(d *prometheus.Desc, h engine.Histogram, interval, limit time.Duration) prometheus.Metric {
+	var count uint64
+	buckets := map[float64]uint64{}
+	for i, n := range h.Counts {
+		count += n
+		if i < len(h.Bounds) && interval/2 <= h.Bounds[i] && h.Bounds[i]/4 <= limit {
+			buckets[h.Bounds[i].Seconds()] = count
+		}
+	}
+	return prometheus.MustNewConstHistogram(d, count, h.Seconds, buckets)
+}

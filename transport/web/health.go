@@ -1,6 +1,7 @@
 package web
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -8,8 +9,12 @@ import (
 	"github.com/vitals/vitals/engine"
 )
 
-func (h *Handler) health(w http.ResponseWriter, _ *http.Request) {
+func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
 	if err := h.unhealthy(); err != nil {
+		// Many probes cannot send a token. They get the verdict, but not the reason.
+		if h.guard.checkToken(r) != nil {
+			err = errors.New("unhealthy; send the token for the reason")
+		}
 		reply(w, http.StatusServiceUnavailable, problem{err.Error()})
 		return
 	}
@@ -19,6 +24,9 @@ func (h *Handler) health(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (h *Handler) unhealthy() error {
+	if h.open.Err() != nil {
+		return errHandlerClosed
+	}
 	if h.cfg.Ready != nil {
 		if err := h.cfg.Ready(); err != nil {
 			return err

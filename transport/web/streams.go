@@ -1,6 +1,7 @@
 package web
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -92,7 +93,7 @@ func addFilter(q *engine.Query, name, value string) error {
 }
 
 func (h *Handler) getStream(w http.ResponseWriter, r *http.Request) {
-	if s, ok := h.eng.Stream(r.PathValue("id")); ok {
+	if s, ok := h.eng.Stream(pathID(r)); ok {
 		reply(w, http.StatusOK, s)
 	} else {
 		noStream(w, r)
@@ -102,6 +103,9 @@ func (h *Handler) getStream(w http.ResponseWriter, r *http.Request) {
 // expectStream takes an optional body in the form of a beat, for its interval and labels.
 func (h *Handler) expectStream(w http.ResponseWriter, r *http.Request) {
 	if err := h.expect(w, r); err != nil {
+		if !errors.Is(err, engine.ErrClosed) {
+			h.source.Refuse(err)
+		}
 		refuse(w, err)
 		return
 	}
@@ -117,7 +121,7 @@ func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	id := r.PathValue("id")
+	id := pathID(r)
 	if len(beats) != 1 || beats[0].ID != "" && beats[0].ID != id {
 		return fmt.Errorf("%w: the body must be about %.64q alone", engine.ErrForbidden, id)
 	}
@@ -125,7 +129,7 @@ func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
-	if h.eng.Forget(r.PathValue("id")) {
+	if h.eng.Forget(pathID(r)) {
 		w.WriteHeader(http.StatusNoContent)
 	} else {
 		noStream(w, r)
@@ -133,5 +137,5 @@ func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
 }
 
 func noStream(w http.ResponseWriter, r *http.Request) {
-	reply(w, http.StatusNotFound, problem{fmt.Sprintf("no stream %.64q", r.PathValue("id"))})
+	reply(w, http.StatusNotFound, problem{fmt.Sprintf("no stream %.64q", pathID(r))})
 }

@@ -28,7 +28,11 @@ func (c *client) register(f *pflag.FlagSet, defaultServer string) {
 // url returns the address of a route.
 func (c *client) url(path string, query url.Values) (*url.URL, error) {
 	server := c.server
-	if !strings.Contains(server, "://") {
+	switch {
+	case strings.Contains(server, "://"):
+	case c.ca != "":
+		server = "https://" + server
+	default:
 		server = "http://" + server
 	}
 	u, err := url.Parse(server)
@@ -62,6 +66,9 @@ func get[T any](ctx context.Context, c *client, path string, query url.Values) (
 		return body, fmt.Errorf("cannot reach a monitor at %s (is vitals serve running?): %w", u.Host, errors.Unwrap(err))
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusUnauthorized {
+		return body, fmt.Errorf("%s answered 401: the token is missing or wrong; set VITALS_TOKEN or --token", u.Host)
+	}
 	if resp.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, 300))
 		return body, fmt.Errorf("%s answered %d: %s", u.Host, resp.StatusCode, plain(strings.TrimSpace(string(text))))

@@ -5,42 +5,63 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/pflag"
 
+	"github.com/vitals/vitals/engine/metrics"
 	"github.com/vitals/vitals/transport/web"
 )
 
 const defaultHTTP = "127.0.0.1:7480"
 
 type httpOptions struct {
-	addr string
+	addr    string
+	handler web.Config
 }
 
 func (o *httpOptions) register(f *pflag.FlagSet) {
-	f.StringVar(&o.addr, "http", defaultHTTP, "`address` of the HTTP API")
+	f.StringVar(&o.addr, "http", defaultHTTP, "`address` of the HTTP API and the status page")
+	f.StringArrayVar(&o.handler.Hosts, "http-host", nil, "host `name` to answer to without a token, behind a proxy that does the login; may be repeated")
+	f.IntVar(&o.handler.MaxWatchers, "max-watchers", 1024, "most HTTP feeds to serve at once")
 }
 
+// httpFlags puts the handler's complaints in the command's words.
+var httpFlags = strings.NewReplacer("each of Hosts", "--http-host", "MaxWatchers", "--max-watchers")
+
 func (m *monitor) startHTTP(o *httpOptions) error {
-	handler, err := web.NewHandler(m.eng, web.Config{})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(m.eng), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	cfg := o.handler
+	cfg.Token, cfg.Metrics = m.access.token, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	if name, _, _ := net.SplitHostPort(o.addr); name != "" && net.ParseIP(name) == nil {
+		cfg.Hosts = append(cfg.Hosts, name)
+	}
+	handler, err := web.NewHandler(m.eng, cfg)
 	if err != nil {
-		return err
+		return errors.New(httpFlags.Replace(err.Error()))
 	}
 	listener, err := m.access.listen(o.addr)
 	if err != nil {
 		return fmt.Errorf("--http: %w", err)
 	}
-	srv := &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		ErrorLog:          slog.NewLogLogger(m.log.Handler(), slog.LevelWarn),
+
+	srv := newHTTPServer(handler, m.log)
+	scheme, serve := "http", srv.Serve
+	if m.access.tls != nil {
+		srv.TLSConfig = m.access.tls.Clone() // the server adds its protocols to it
+		scheme, serve = "https", func(l net.Listener) error { return srv.ServeTLS(l, "", "") }
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		if err := srv.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			m.fail(fmt.Errorf("HTTP: %w", err))
 		}
 	})
@@ -53,6 +74,20 @@ func (m *monitor) startHTTP(o *httpOptions) error {
 		}
 		wg.Wait()
 	})
-	m.log.Info("serving HTTP", "url", "http://"+listener.Addr().String())
+	m.log.Info("serving HTTP", "url", scheme+"://"+listener.Addr().String())
 	return nil
+}
+
+// newHTTPServer returns a server on which no client can hold a connection by being
+// slow. A feed outlives WriteTimeout by setting a deadline for each write.
+func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler:        handler,
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   time.Minute,
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 64 << 10,
+		HTTP2:          &http.HTTP2Config{WriteByteTimeout: time.Minute},
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
 }

@@ -1,0 +1,100 @@
+package web
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	neturl "net/url"
+	"strings"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/wire"
+)
+
+// A Sender posts beats to a [Handler]. It holds nothing that needs closing.
+type Sender struct {
+	client *http.Client
+	url    string
+	host   string // all of the URL that errors may show
+}
+
+// NewSender returns a sender to the monitor at url, such as
+// "http://127.0.0.1:7480", with the path under which its handler is mounted, if
+// any. Credentials and TLS are the client's; nil means [http.DefaultClient].
+func NewSender(url string, client *http.Client) (*Sender, error) {
+	u, err := neturl.Parse(strings.TrimSpace(url))
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		// The URL is left out: it may hold a password.
+		return nil, fmt.Errorf("%w: the monitor's URL must be http or https, such as http://127.0.0.1:7480", engine.ErrConfig)
+	}
+	u.Path = strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/v1/beats") // as copied from a curl command
+	u = u.JoinPath("v1/beats")
+	return &Sender{client: cmp.Or(client, http.DefaultClient), url: u.String(), host: u.Host}, nil
+}
+
+// Send posts beats, and returns nil once the monitor has taken them all.
+//
+// A refusal matches the engine's error for its cause, and rejected credentials
+// match [engine.ErrForbidden]. When no monitor answers, or it is shutting down,
+// the error matches [transport.ErrDisconnected].
+func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
+	messages, err := wire.Encode(beats, wire.MaxMessage)
+	for _, message := range messages {
+		if err = errors.Join(err, s.post(ctx, message)); errors.Is(err, transport.ErrDisconnected) {
+			break
+		}
+	}
+	return err
+}
+
+func (s *Sender) post(ctx context.Context, message []byte) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(message))
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Content-Type", "application/x-protobuf")
+	if message[0] == '{' {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	// This header is not sent. It lets net/http try again if the server has just
+	// closed an idle connection, which could otherwise lose a goodbye.
+	req.Header["Idempotency-Key"] = nil
+
+	resp, err := s.client.Do(req)
+	if err != nil { // a *url.Error, whose own text has the URL
+		return fmt.Errorf("%w to %s: %w", transport.ErrDisconnected, s.host, errors.Unwrap(err))
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNoContent { // a 200 may be a proxy's login page
+		return nil
+	}
+	var p problem
+	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&p) // without one, the status must do
+	answer := fmt.Sprintf("%s answered %d %s", s.host, resp.StatusCode, http.StatusText(resp.StatusCode))
+	if p.Error != "" {
+		answer += fmt.Sprintf(": %.300q", p.Error)
+	}
+	return fmt.Errorf("%w: %s", causeOf(resp.StatusCode, p), answer)
+}
+
+// causeOf undoes refuse. A proxy may have answered in the monitor's place.
+func causeOf(status int, p problem) error {
+	for _, cause := range []error{engine.ErrBadID, engine.ErrMalformed, engine.ErrFull} {
+		if strings.HasPrefix(p.Error, cause.Error()+":") {
+			return cause
+		}
+	}
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return engine.ErrForbidden
+	case http.StatusRequestEntityTooLarge:
+		return engine.ErrTooLarge
+	}
+	return transport.ErrDisconnected
+}

@@ -1,0 +1,116 @@
+package web_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/transporttest"
+	"github.com/vitals/vitals/transport/web"
+)
+
+func senderTo(t *testing.T, handler http.Handler, path string) *web.Sender {
+	t.Helper()
+	srv := httptest.NewServer(handler)
+	t.Cleanup(srv.Close)
+	snd, err := web.NewSender(srv.URL+path, srv.Client())
+	testkit.Must(t, err)
+	return snd
+}
+
+func senderHandler(t *testing.T, eng *engine.Engine) *web.Handler {
+	t.Helper()
+	h, err := web.NewHandler(eng, web.Config{})
+	testkit.Must(t, err)
+	t.Cleanup(h.Close)
+	return h
+}
+
+func TestSenderConformance(t *testing.T) {
+	transporttest.Run(t, func(t *testing.T, eng *engine.Engine) transporttest.Link {
+		h := senderHandler(t, eng)
+		var down atomic.Bool
+		snd := senderTo(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if down.Load() {
+				panic(http.ErrAbortHandler) // closes the connection
+			}
+			h.ServeHTTP(w, r)
+		}), "")
+		return transporttest.Link{
+			Sender: snd, CloseReceiver: h.Close,
+			Cut: func() { down.Store(true) }, Heal: func() { down.Store(false) },
+		}
+	})
+}
+
+func TestSenderTakesURLsAsPeopleWriteThem(t *testing.T) {
+	eng := testkit.Engine(t, engine.Config{})
+	mounted := http.StripPrefix("/vitals", senderHandler(t, eng))
+	for _, path := range []string{"/vitals", "/vitals/", "/vitals/v1/beats", "/vitals/v1/beats/", "/vitals?key=1", "/vitals\n"} {
+		testkit.Must(t, senderTo(t, mounted, path).Send(t.Context(), []engine.Beat{{ID: fmt.Sprintf("%q", path)}}))
+	}
+	testkit.Equal(t, len(eng.Streams()), 6)
+
+	for _, url := range []string{"", "localhost:7480", "nats://u:hunter2@localhost", "http://u:hunter2%@localhost", "http://"} {
+		_, err := web.NewSender(url, nil)
+		testkit.ErrorIs(t, err, engine.ErrConfig, "http or https")
+		testkit.Equal(t, strings.Contains(err.Error(), "hunter2"), false)
+	}
+}
+
+func TestSenderReturnsTheMonitorsRefusals(t *testing.T) {
+	eng := testkit.Engine(t, engine.Config{MaxStreams: 1})
+	snd := senderTo(t, senderHandler(t, eng), "")
+	testkit.ErrorIs(t, snd.Send(t.Context(), []engine.Beat{{ID: "a"}, {ID: "b"}}), engine.ErrFull, "429", "no room")
+	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a"}}))
+	eng.Close()
+	testkit.ErrorIs(t, snd.Send(t.Context(), []engine.Beat{{ID: "a"}}), transport.ErrDisconnected, "503", "closed")
+}
+
+func TestSenderIsNotFooledByAProxy(t *testing.T) {
+	for status, want := range map[int]error{
+		http.StatusOK:                    transport.ErrDisconnected,
+		http.StatusNotFound:              transport.ErrDisconnected,
+		http.StatusTooManyRequests:       transport.ErrDisconnected,
+		http.StatusBadGateway:            transport.ErrDisconnected,
+		http.StatusUnauthorized:          engine.ErrForbidden,
+		http.StatusRequestEntityTooLarge: engine.ErrTooLarge,
+	} {
+		snd := senderTo(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(status)
+			fmt.Fprint(w, `{"error": "\u001b[2J"}`)
+		}), "")
+		testkit.ErrorIs(t, snd.Send(t.Context(), []engine.Beat{{ID: "a"}}), want, fmt.Sprint(status), `\x1b[2J`)
+	}
+}
+
+func TestSenderKeepsSecretsOutOfErrors(t *testing.T) {
+	srv := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer srv.Close()
+	snd, err := web.NewSender(strings.Replace(srv.URL, "//", "//hunter2:hunter2@", 1)+"/hunter2?key=hunter2", srv.Client())
+	testkit.Must(t, err)
+	err = snd.Send(t.Context(), []engine.Beat{{ID: "a"}})
+	testkit.ErrorIs(t, err, transport.ErrDisconnected, srv.Listener.Addr().String())
+	testkit.Equal(t, strings.Contains(err.Error(), "hunter2"), false)
+}
+
+func TestSenderRepeatsAGoodbyeOnAConnectionThatWentStale(t *testing.T) {
+	eng := testkit.Engine(t, engine.Config{})
+	h := senderHandler(t, eng)
+	var requests atomic.Int32
+	snd := senderTo(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if requests.Add(1) == 2 {
+			panic(http.ErrAbortHandler)
+		}
+		h.ServeHTTP(w, r)
+	}), "")
+	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a"}}))
+	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a", Goodbye: true}}))
+	testkit.Equal(t, eng.Streams()[0].State, engine.Left)
+}

@@ -289,8 +289,11 @@ func (x *Batch) GetBeats() []*Beat {
 type Ack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each beat, in order; unspecified for a refused one.
-	States        []State    `protobuf:"varint,1,rep,packed,name=states,proto3,enum=vitals.v1.State" json:"states,omitempty"`
-	Refusals      []*Refusal `protobuf:"bytes,2,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	States []State `protobuf:"varint,1,rep,packed,name=states,proto3,enum=vitals.v1.State" json:"states,omitempty"`
+	// In order; at most 16,384.
+	Refusals []*Refusal `protobuf:"bytes,2,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// The monitor's timeout, by which a sender can pace its checks of the link.
+	TimeoutMs     uint64 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +340,13 @@ func (x *Ack) GetRefusals() []*Refusal {
 		return x.Refusals
 	}
 	return nil
+}
+
+func (x *Ack) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
 }
 
 // A Refusal says why one beat of a batch was not taken.
@@ -1123,10 +1133,12 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\".\n" +
 	"\x05Batch\x12%\n" +
-	"\x05beats\x18\x02 \x03(\v2\x0f.vitals.v1.BeatR\x05beats\"_\n" +
+	"\x05beats\x18\x02 \x03(\v2\x0f.vitals.v1.BeatR\x05beats\"~\n" +
 	"\x03Ack\x12(\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x10.vitals.v1.StateR\x06states\x12.\n" +
-	"\brefusals\x18\x02 \x03(\v2\x12.vitals.v1.RefusalR\brefusals\"Q\n" +
+	"\brefusals\x18\x02 \x03(\v2\x12.vitals.v1.RefusalR\brefusals\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\x04R\ttimeoutMs\"Q\n" +
 	"\aRefusal\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +

@@ -1,0 +1,71 @@
+package vitalsgrpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport"
+)
+
+// maxPause is the longest wait between two attempts at a call.
+const maxPause = 2 * time.Second
+
+var (
+	errNilConn  = fmt.Errorf("%w: the gRPC connection is nil", engine.ErrConfig)
+	errDraining = errors.New("the connection was lost, or its server is stopping")
+)
+
+// A client makes long calls on the host's connection, again and again.
+type client struct {
+	conn *grpc.ClientConn
+	opts []grpc.CallOption
+}
+
+func (c client) open(ctx context.Context, desc *grpc.StreamDesc) (grpc.ClientStream, error) {
+	return c.conn.NewStream(ctx, desc, "/"+serviceName+"/"+desc.StreamName, c.opts...)
+}
+
+// endOnDrain ends an open call when its connection stops being ready. That is the
+// only sign of a server's GracefulStop, which would wait on the call for ever.
+func (c client) endOnDrain(ctx context.Context, end context.CancelCauseFunc) {
+	// gRPC lets calls through just before it shows the state as ready.
+	if state := c.conn.GetState(); state == connectivity.Connecting || state == connectivity.TransientFailure {
+		c.conn.WaitForStateChange(ctx, state)
+	}
+	if c.conn.WaitForStateChange(ctx, connectivity.Ready) {
+		end(errDraining)
+	}
+}
+
+// pause waits before the next attempt: for a random time up to limit, so that a
+// fleet does not come back all at once, or until a failed connection recovers.
+func (c client) pause(ctx context.Context, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit/20+rand.N(limit-limit/20))
+	defer cancel()
+	if c.conn.GetState() != connectivity.TransientFailure {
+		<-ctx.Done()
+	} else if !c.conn.WaitForStateChange(ctx, connectivity.TransientFailure) {
+		// Left alone, gRPC waits up to two minutes between dials.
+		c.conn.ResetConnectBackoff()
+	}
+}
+
+// explain makes the end of a call matchable. The gRPC status stays in the chain.
+func (c client) explain(err error) error {
+	switch code := status.Code(err); {
+	case c.conn.GetState() == connectivity.Shutdown:
+		return fmt.Errorf("the gRPC connection is %w", engine.ErrClosed)
+	case code == codes.Unauthenticated || code == codes.PermissionDenied:
+		return fmt.Errorf("%w: %w", engine.ErrForbidden, err)
+	}
+	return fmt.Errorf("%w: %w", transport.ErrDisconnected, err)
+}

@@ -1,0 +1,22 @@
+package vitalsgrpc
+
+import (
+	"testing"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/transporttest"
+)
+
+func TestConformance(t *testing.T) {
+	transporttest.Run(t, func(t *testing.T, eng *engine.Engine) transporttest.Link {
+		_, svc, addr := serveTCP(t, eng, "127.0.0.1:0")
+		proxy := testkit.NewProxy(t, addr)
+		snd := newSender(t, connect(t, proxy.Addr()))
+		return transporttest.Link{
+			Sender: snd, CloseSender: snd.Close, CloseReceiver: svc.Close,
+			Cut:  func() { proxy.Cut(); proxy.Drop() },
+			Heal: func() { proxy.Drop(); proxy.Heal() },
+		}
+	})
+}

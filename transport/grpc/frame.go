@@ -1,0 +1,115 @@
+package vitalsgrpc
+
+import (
+	"encoding"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/transport/wire/vitalspb"
+)
+
+func frameToProto(f wire.Frame) *vitalspb.WatchResponse {
+	if f.Event != nil {
+		return &vitalspb.WatchResponse{Cursor: f.Cursor, Frame: &vitalspb.WatchResponse_Ledger{Ledger: eventToProto(f.Event)}}
+	}
+	p := &vitalspb.Snapshot{Rev: f.Snapshot.Rev, First: f.Snapshot.First, Last: f.Snapshot.Last}
+	for _, s := range f.Snapshot.Sources {
+		p.Sources = append(p.Sources, &vitalspb.Sight{Source: s.Source, Blind: s.Blind, Reason: s.Reason})
+	}
+	for i := range f.Snapshot.Streams {
+		p.Streams = append(p.Streams, streamToProto(&f.Snapshot.Streams[i]))
+	}
+	return &vitalspb.WatchResponse{Cursor: f.Cursor, Frame: &vitalspb.WatchResponse_Snapshot{Snapshot: p}}
+}
+
+// frameFromProto reports false for a heartbeat, and for any later kind of frame.
+func frameFromProto(resp *vitalspb.WatchResponse) (wire.Frame, bool) {
+	if p := resp.GetLedger(); p != nil {
+		return wire.Frame{Cursor: resp.GetCursor(), Event: eventFromProto(p)}, true
+	}
+	p := resp.GetSnapshot()
+	if p == nil {
+		return wire.Frame{}, false
+	}
+	snap := &wire.Snapshot{Rev: p.GetRev(), First: p.GetFirst(), Last: p.GetLast()}
+	for _, s := range p.GetSources() {
+		snap.Sources = append(snap.Sources, engine.Sight{Source: s.GetSource(), Blind: s.GetBlind(), Reason: s.GetReason()})
+	}
+	for _, s := range p.GetStreams() {
+		snap.Streams = append(snap.Streams, streamFromProto(s))
+	}
+	return wire.Frame{Cursor: resp.GetCursor(), Snapshot: snap}, true
+}
+
+func eventToProto(ev *engine.Event) *vitalspb.Event {
+	p := &vitalspb.Event{
+		Rev: ev.Rev, Time: timeToProto(ev.Time), Cause: ev.Cause.String(), From: ev.From.String(), To: ev.To.String(),
+		Replaced: ev.Replaced, Source: ev.Source, Blind: ev.Blind, Reason: strings.ToValidUTF8(ev.Reason, "\uFFFD"),
+	}
+	if ev.Stream.ID != "" {
+		p.Stream = streamToProto(&ev.Stream)
+	}
+	return p
+}
+
+func eventFromProto(p *vitalspb.Event) *engine.Event {
+	return &engine.Event{
+		Rev: p.GetRev(), Time: timeFromProto(p.GetTime()), Cause: named[engine.Cause](p.GetCause()),
+		From: named[engine.State](p.GetFrom()), To: named[engine.State](p.GetTo()), Stream: streamFromProto(p.GetStream()),
+		Replaced: p.GetReplaced(), Source: p.GetSource(), Blind: p.GetBlind(), Reason: p.GetReason(),
+	}
+}
+
+func streamToProto(s *engine.Stream) *vitalspb.Stream {
+	return &vitalspb.Stream{
+		Id: s.ID, State: s.State.String(), Cause: s.Cause.String(), Since: timeToProto(s.Since), Rev: s.Rev,
+		Mass: s.Mass, Expected: s.Expected, Source: s.Source,
+		LastBeat: timeToProto(s.LastBeat), LastProgress: timeToProto(s.LastProgress), StuckCount: uint32(s.StuckCount),
+		IntervalMs: toMillis(s.Interval), TimeoutMs: toMillis(s.Timeout), DeclaredMs: toMillis(s.Declared),
+		Incarnation: s.Incarnation, Seq: s.Seq, ProgressCounter: s.Progress, CurrentActivity: s.Activity,
+		Idle: s.Idle, Waiting: s.Waiting, StalledMs: toMillis(s.Stalled), Error: s.Error, Labels: s.Labels, Gauges: s.Gauges,
+	}
+}
+
+func streamFromProto(p *vitalspb.Stream) engine.Stream {
+	return engine.Stream{
+		ID: p.GetId(), State: named[engine.State](p.GetState()), Cause: named[engine.Cause](p.GetCause()),
+		Since: timeFromProto(p.GetSince()), Rev: p.GetRev(), Mass: p.GetMass(), Expected: p.GetExpected(), Source: p.GetSource(),
+		LastBeat: timeFromProto(p.GetLastBeat()), LastProgress: timeFromProto(p.GetLastProgress()), StuckCount: int(p.GetStuckCount()),
+		Interval: fromMillis(p.GetIntervalMs()), Timeout: fromMillis(p.GetTimeoutMs()), Declared: fromMillis(p.GetDeclaredMs()),
+		Incarnation: p.GetIncarnation(), Seq: p.GetSeq(), Progress: p.GetProgressCounter(), Activity: p.GetCurrentActivity(),
+		Idle: p.GetIdle(), Waiting: p.GetWaiting(), Stalled: fromMillis(p.GetStalledMs()), Error: p.GetError(),
+		Labels: p.GetLabels(), Gauges: p.GetGauges(),
+	}
+}
+
+// named returns the state or cause with the given name. One that only a later
+// monitor knows is zero, so that the rest of its event is not lost.
+func named[T engine.State | engine.Cause, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](name string) (v T) {
+	_ = P(&v).UnmarshalText([]byte(name))
+	return v
+}
+
+func timeToProto(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+func timeFromProto(p *timestamppb.Timestamp) time.Time {
+	if p == nil {
+		return time.Time{}
+	}
+	return p.AsTime()
+}
+
+func toMillis(d time.Duration) uint64    { return uint64(d.Milliseconds()) }
+func fromMillis(ms uint64) time.Duration { return time.Duration(ms) * time.Millisecond }

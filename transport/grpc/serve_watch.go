@@ -1,0 +1,92 @@
+package vitalsgrpc
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/transport/wire/vitalspb"
+)
+
+const (
+	// heartbeatPeriod is the longest that a feed is idle.
+	heartbeatPeriod = 5 * time.Second
+	// feedPatience is how long either end of a feed waits for the other.
+	feedPatience = 3 * heartbeatPeriod
+)
+
+// watch serves one Watch call.
+func (s *Service) watch(stream grpc.ServerStream) error {
+	return s.supervise(feedPatience, func(extend func(time.Duration)) error {
+		var p vitalspb.WatchRequest
+		if err := stream.RecvMsg(&p); err != nil {
+			return err
+		}
+		if err := s.authorizeWatch(stream.Context(), p.GetOwner()); err != nil {
+			return err
+		}
+		select {
+		case s.watchers <- struct{}{}:
+			defer func() { <-s.watchers }()
+		default:
+			return status.Errorf(codes.ResourceExhausted, "the monitor has %d watchers, which is its limit", cap(s.watchers))
+		}
+		req := wire.WatchRequest{Cursor: p.GetCursor(), SinceRev: p.SinceRev, Owner: p.GetOwner()}
+		return s.feed(stream.Context(), req, func(resp *vitalspb.WatchResponse) error {
+			extend(feedPatience)
+			return stream.SendMsg(resp)
+		})
+	})
+}
+
+func (s *Service) authorizeWatch(ctx context.Context, owner string) error {
+	if s.cfg.AuthorizeWatch != nil {
+		if err := ask(ctx, s.cfg.AuthorizeWatch, owner); err != nil {
+			return status.Error(codes.PermissionDenied, err.Error())
+		}
+	} else if s.cfg.Authorize != nil {
+		return status.Error(codes.PermissionDenied, "the monitor has an Authorize hook but no AuthorizeWatch")
+	}
+	return nil
+}
+
+// feed sends the ledger, and heartbeats while there is nothing else.
+func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vitalspb.WatchResponse) error) error {
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	runs := make(chan []wire.Frame)
+	reader.Go(func() {
+		defer close(runs)
+		for frames := range wire.Feed(ctx, s.eng, req) {
+			select {
+			case runs <- frames:
+			case <-ctx.Done():
+			}
+		}
+	})
+
+	for {
+		select {
+		case frames, ok := <-runs:
+			if !ok {
+				return errShutdown
+			}
+			for _, f := range frames {
+				if err := send(frameToProto(f)); err != nil {
+					return err
+				}
+			}
+		case <-time.After(heartbeatPeriod):
+			if err := send(&vitalspb.WatchResponse{Frame: &vitalspb.WatchResponse_Heartbeat{}}); err != nil {
+				return err
+			}
+		}
+	}
+}

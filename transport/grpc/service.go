@@ -1,0 +1,127 @@
+package vitalsgrpc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// Config configures a [Service]. The zero value works, and lets in every caller
+// that the host's server does.
+type Config struct {
+	// Name is the name of its source. Empty means "grpc".
+	Name string
+
+	// Interval is how often the senders beat that do not declare it.
+	Interval time.Duration
+
+	// Authorize, if set, says whether a caller may beat for id. The context has
+	// the call's peer and metadata. An error refuses that one beat, and its text
+	// goes to the caller. It runs for every beat, so it must be quick, and safe
+	// for concurrent use.
+	Authorize func(ctx context.Context, id string) error
+
+	// AuthorizeWatch, if set, says whether a caller may watch the streams of
+	// owner; empty means all. With Authorize alone, nobody may watch.
+	AuthorizeWatch func(ctx context.Context, owner string) error
+
+	// MaxWatchers bounds the open Watch calls, each of which may hold a copy of
+	// the table. Zero means 64.
+	MaxWatchers int
+}
+
+// A Service is the monitor's half of the transport.
+type Service struct {
+	eng      *engine.Engine
+	cfg      Config
+	source   *engine.Source
+	watchers chan struct{} // holds a token for each
+
+	mu     sync.Mutex // keeps calls from growing once closed is
+	closed chan struct{}
+	calls  sync.WaitGroup
+}
+
+var errShutdown = status.Error(codes.Unavailable, "the monitor is shutting down")
+
+// Register adds the service vitals.v1.Vitals to srv, which must not be serving yet.
+func Register(srv grpc.ServiceRegistrar, eng *engine.Engine, cfg Config) (*Service, error) {
+	if cfg.MaxWatchers < 0 {
+		return nil, fmt.Errorf("%w: MaxWatchers %d must not be negative", engine.ErrConfig, cfg.MaxWatchers)
+	}
+	source, err := eng.NewSource(engine.SourceConfig{Name: cmp.Or(cfg.Name, "grpc"), Interval: cfg.Interval})
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{
+		eng: eng, cfg: cfg, source: source,
+		watchers: make(chan struct{}, cmp.Or(cfg.MaxWatchers, 64)), closed: make(chan struct{}),
+	}
+	srv.RegisterService(&serviceDesc, s)
+	return s, nil
+}
+
+// Close ends the service's calls, refuses new ones, and leaves the server running.
+// Call it before the server's GracefulStop, which waits for every call. Its streams
+// can no longer be heard and will die, so to shut down, close the engine first.
+func (s *Service) Close() {
+	s.mu.Lock()
+	if !s.isClosed() {
+		close(s.closed)
+	}
+	s.mu.Unlock()
+	s.calls.Wait()
+	s.source.Close()
+}
+
+func (s *Service) isClosed() bool {
+	select {
+	case <-s.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// supervise runs a call until it ends, the service closes, or limit passes without
+// the call extending it. A stream's reads and writes have no deadline: they are
+// interrupted only by the handler's return, so they need a goroutine of their own.
+func (s *Service) supervise(limit time.Duration, call func(extend func(time.Duration)) error) error {
+	overdue := time.NewTimer(limit)
+	defer overdue.Stop()
+	result := make(chan error, 1)
+
+	s.mu.Lock()
+	if !s.isClosed() {
+		s.calls.Go(func() { result <- call(func(d time.Duration) { overdue.Reset(d) }) })
+	}
+	s.mu.Unlock()
+
+	select {
+	case err := <-result:
+		return err
+	case <-s.closed:
+		return errShutdown
+	case <-overdue.C:
+		return status.Error(codes.Unavailable, "the monitor gave up on a call that stood still")
+	}
+}
+
+// ask calls a hook. It may run beyond the reach of the host's interceptors, where a
+// panic would take the whole monitor down.
+func ask(ctx context.Context, hook func(context.Context, string) error, subject string) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the hook panicked: %v", p)
+		}
+	}()
+	return hook(ctx, subject)
+}

@@ -1,0 +1,78 @@
+package vitalsgrpc
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/transport/wire/vitalspb"
+)
+
+// Watch yields a monitor's ledger until ctx ends: a snapshot, unless req names a
+// place that the ledger still holds, and then each change.
+//
+// When the link fails, Watch yields an error that matches
+// [transport.ErrDisconnected] and, if the loop goes on, resumes with no gap and no
+// repeat, or else with a new snapshot. Any other error is its last.
+func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, opts ...grpc.CallOption) iter.Seq2[wire.Frame, error] {
+	return func(yield func(wire.Frame, error) bool) {
+		if conn == nil {
+			yield(wire.Frame{}, errNilConn)
+			return
+		}
+		c, place := client{conn, opts}, req
+		for ctx.Err() == nil {
+			err := c.follow(ctx, place, func(f wire.Frame) bool {
+				// Part of a snapshot has no cursor, so after one it starts over.
+				place.Cursor, place.SinceRev = f.Cursor, nil
+				return yield(f, nil)
+			})
+			if err == nil || ctx.Err() != nil {
+				return
+			}
+			if status.Code(err) != codes.Unimplemented {
+				err = c.explain(err)
+			}
+			if !yield(wire.Frame{}, err) || !errors.Is(err, transport.ErrDisconnected) {
+				return
+			}
+			c.pause(ctx, maxPause)
+		}
+	}
+}
+
+// follow makes one Watch call. It returns nil if handle has ended it.
+func (c client) follow(ctx context.Context, req wire.WatchRequest, handle func(wire.Frame) bool) error {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	silence := time.AfterFunc(feedPatience, func() { end(noAnswer(feedPatience)) })
+	defer silence.Stop()
+
+	stream, err := c.open(ctx, &watchDesc)
+	if err == nil {
+		wg.Go(func() { c.endOnDrain(ctx, end) })
+		_ = stream.SendMsg(&vitalspb.WatchRequest{Cursor: req.Cursor, SinceRev: req.SinceRev, Owner: req.Owner}) // RecvMsg has the real error
+	}
+	for err == nil {
+		var resp vitalspb.WatchResponse
+		if err = stream.RecvMsg(&resp); err == nil {
+			silence.Stop() // the caller's time is not the link's
+			if f, ok := frameFromProto(&resp); ok && !handle(f) {
+				return nil
+			}
+			silence.Reset(feedPatience)
+		}
+	}
+	end(err)
+	return context.Cause(ctx)
+}

@@ -91,5 +91,5 @@ func startServe(t *testing.T, args ...string) *process {
 // serveArgs is a command line for a monitor that is in nobody's way.
 func serveArgs(t *testing.T, args ...string) []string {
 	t.Helper()
-	return append([]string{"serve", "--http=127.0.0.1:0", "--nats-listen=127.0.0.1:0"}, args...)
+	return append([]string{"serve", "--http=127.0.0.1:0", "--nats-listen=127.0.0.1:0", "--data-dir=" + t.TempDir()}, args...)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ type serveOptions struct {
 	access access
 	http   httpOptions
 	nats   natsOptions
+	store  storeOptions
 	grpc   grpcOptions
 	sse    sseOptions
 }
@@ -32,7 +34,8 @@ func serveCommand() *cobra.Command {
 		Short: "Run a monitor",
 		Long:  "Run a monitor that takes beats, logs each change, and answers vitals status.",
 		Example: `  vitals serve
-  vitals serve --nats nats://nats.example:4222 --nats-creds monitor.creds`,
+  vitals serve --nats nats://nats.example:4222 --nats-creds monitor.creds
+  vitals serve --nats nats://nats.example:4222 --nats-store --nats-events`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := untilSignal(cmd.Context())
@@ -50,6 +53,7 @@ func serveCommand() *cobra.Command {
 	o.access.register(f)
 	o.http.register(f)
 	o.nats.register(f)
+	o.store.register(f)
 	o.grpc.register(f)
 	o.sse.register(f)
 	return cmd
@@ -99,7 +103,7 @@ func serve(ctx context.Context, o *serveOptions, log *slog.Logger) error {
 		logging.Wait()
 	}()
 
-	if err := m.start(o); err != nil {
+	if err := m.start(ctx, o); err != nil {
 		return err
 	}
 	cfg := eng.Config()
@@ -113,9 +117,25 @@ func serve(ctx context.Context, o *serveOptions, log *slog.Logger) error {
 	}
 }
 
-// start opens HTTP last, so that a health check cannot pass before all else listens.
-func (m *monitor) start(o *serveOptions) error {
-	if err := m.startNATS(&o.nats); err != nil {
+// start restores the table first, and opens HTTP last, so that a health check cannot
+// pass before all else listens.
+func (m *monitor) start(ctx context.Context, o *serveOptions) error {
+	if err := cmp.Or(o.nats.check(), o.store.check(&o.nats)); err != nil {
+		return err
+	}
+	// A second monitor on the directory is told of that, and not of a port in use.
+	if err := m.lockDataDir(o); err != nil {
+		return fmt.Errorf("--data-dir: %w", err)
+	}
+	nc, err := m.connectNATS(&o.nats)
+	if err != nil {
+		return err
+	}
+	m.onStop(nc.Close)
+	if err := m.openStores(ctx, o, nc); err != nil {
+		return err
+	}
+	if err := m.receiveNATS(&o.nats, nc); err != nil {
 		return err
 	}
 	if err := m.startGRPC(&o.grpc); err != nil {
@@ -125,6 +145,9 @@ func (m *monitor) start(o *serveOptions) error {
 		return err
 	}
 	for _, id := range o.expect {
+		if o.nats.elsewhere(id) {
+			continue // so that all the monitors of a fleet can be given one list
+		}
 		if err := m.eng.Expect(id); err != nil {
 			return fmt.Errorf("--expect: %w", err)
 		}

@@ -2,7 +2,11 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
@@ -16,6 +20,10 @@ type natsOptions struct {
 	login         natsLogin
 	receiver      vitalsnats.Config
 	ignorePayload bool
+	events        bool
+	count         int
+	indexes       []string
+	partitions    []vitalsnats.Partition // set by check
 }
 
 func (o *natsOptions) register(f *pflag.FlagSet) {
@@ -24,26 +32,59 @@ func (o *natsOptions) register(f *pflag.FlagSet) {
 	f.StringVar(&o.receiver.Prefix, "nats-prefix", "vitals", "first tokens of the subjects for beats and events")
 	f.StringVar(&o.receiver.Subject, "nats-subject", "", "subject `pattern` of beats, whose wildcards are the id (default PREFIX.beat.>)")
 	f.BoolVar(&o.ignorePayload, "nats-ignore-payload", false, "take any message on the subject for a bare beat")
-	f.BoolVar(&o.receiver.PublishEvents, "nats-events", false, "publish each change on PREFIX.event.<id>")
+	f.BoolVar(&o.events, "nats-events", false, "publish each change on PREFIX.event.<id>")
+	f.IntVar(&o.count, "partitions", 0, "`number` of partitions in the servers' subject mapping")
+	f.StringArrayVar(&o.indexes, "partition", nil, "`indexes` of the partitions to take, from 0, such as 0,1")
 	o.login.register(f)
 }
 
-func (m *monitor) startNATS(o *natsOptions) error {
-	nc, err := m.connectNATS(o)
-	if err != nil {
-		return err
+func (o *natsOptions) check() error {
+	for text := range strings.FieldsFuncSeq(strings.Join(o.indexes, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
+		index, err := strconv.Atoi(text)
+		if err != nil || index < 0 || index >= o.count {
+			return fmt.Errorf("--partition %q must be a number from 0 to below --partitions, which is %d", text, o.count)
+		}
+		if p := (vitalsnats.Partition{Index: index, Count: o.count}); !slices.Contains(o.partitions, p) {
+			o.partitions = append(o.partitions, p)
+		}
 	}
-	m.onStop(nc.Close)
+	if o.count != 0 && o.partitions == nil {
+		return errors.New("--partitions needs --partition, to say which of them this monitor takes")
+	}
+	return nil
+}
 
+// elsewhere reports whether id belongs to a partition that this monitor does not take.
+func (o *natsOptions) elsewhere(id string) bool {
+	return o.partitions != nil && !slices.ContainsFunc(o.partitions, func(p vitalsnats.Partition) bool { return p.Has(id) })
+}
+
+func (m *monitor) receiveNATS(o *natsOptions, nc *nats.Conn) error {
 	if o.ignorePayload {
 		o.receiver.Decode = func(*nats.Msg) (engine.Beat, error) { return engine.Beat{}, nil }
 	}
-	rcv, err := vitalsnats.Receive(nc, m.eng, o.receiver)
+	if o.partitions == nil {
+		return m.receiveSubject(nc, o.receiver)
+	}
+	for _, p := range o.partitions {
+		cfg, err := o.receiver.ForPartition(p)
+		if err != nil {
+			return fmt.Errorf("--partition: %w", err)
+		}
+		if err := m.receiveSubject(nc, cfg); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *monitor) receiveSubject(nc *nats.Conn, cfg vitalsnats.Config) error {
+	rcv, err := vitalsnats.Receive(nc, m.eng, cfg)
 	if err != nil {
 		return fmt.Errorf("NATS: %w", err)
 	}
 	m.onStop(rcv.Close)
-	m.log.Info("listening to NATS", "subject", cmp.Or(o.receiver.Subject, o.receiver.Prefix+".beat.>"))
+	m.log.Info("listening to NATS", "subject", cmp.Or(cfg.Subject, cfg.Prefix+".beat.>"))
 	return nil
 }
 

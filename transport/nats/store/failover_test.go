@@ -1,0 +1,229 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/clocktest"
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	vitalsnats "github.com/vitals/vitals/transport/nats"
+	"github.com/vitals/vitals/transport/nats/natstest"
+)
+
+func TestNewLeaderAnnouncesWhatTheOldOneMissed(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	beat(engine.Beat{ID: "long dead"}, a, b)
+	r.clock.Advance(16 * time.Second)
+	for _, id := range []string{"dies", "comes back", "restarts"} {
+		beat(engine.Beat{ID: id, Incarnation: 1}, a, b)
+		r.stored(id, engine.Alive)
+		r.clock.Advance(time.Second)
+	}
+	old := a.news()
+	testkit.Equal(t, len(b.events), 0)
+
+	a.kill()
+	beat(engine.Beat{ID: "restarts", Incarnation: 2}, b)
+	r.clock.Advance(14500 * time.Millisecond)
+	beat(engine.Beat{ID: "comes back", Incarnation: 1}, b)
+	beat(engine.Beat{ID: "new"}, b)
+	events := b.announced("restarts restarted", "dies timeout", "comes back timeout", "comes back revived", "new joined")
+	testkit.Equal(t, events[0].Replaced, 1)
+	testkit.Equal(t, events[1].String(), "dies: alive -> dead (timeout)")
+	testkit.Equal(t, events[0].Rev > old[len(old)-1].Rev, true)
+}
+
+func TestRepeatedEventHasTheSameID(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	beat(engine.Beat{ID: "w"}, a, b)
+	r.stored("w", engine.Alive)
+	joined := a.announced("w joined")[0]
+
+	a.mu.Lock()
+	a.refuse = errors.New("killed between announcing and storing")
+	a.mu.Unlock()
+	r.clock.Advance(16 * time.Second)
+	testkit.Eventually(t, "the death is announced", func() bool { return a.store.Err() != nil })
+	a.kill()
+	first := a.events[len(a.events)-1]
+	testkit.Equal(t, b.announced("w timeout")[0].ID, first.ID)
+
+	beat(engine.Beat{ID: "w"}, b)
+	r.clock.Advance(time.Minute)
+	ids := map[string]bool{joined.ID: true, first.ID: true}
+	for _, ev := range b.announced("w revived", "w timeout") {
+		ids[ev.ID] = true
+	}
+	testkit.Equal(t, len(ids), 4)
+}
+
+func TestFollowerThatMissedBeatsAnnouncesNothingFalse(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	for _, id := range []string{"left", "revived", "hung", "restarted"} {
+		beat(engine.Beat{ID: id, Incarnation: 1, Seq: 1, Progress: 1}, a, b)
+	}
+	// Only the leader hears these.
+	r.clock.Advance(time.Second)
+	beat(engine.Beat{ID: "left", Incarnation: 1, Seq: 2, Goodbye: true}, a)
+	beat(engine.Beat{ID: "restarted", Incarnation: 2, Seq: 1}, a)
+	for seq := range uint64(4) {
+		beat(engine.Beat{ID: "hung", Incarnation: 1, Seq: 2 + seq, Progress: 2}, a)
+		beat(engine.Beat{ID: "restarted", Incarnation: 2, Seq: 2 + seq}, a)
+		if seq == 2 {
+			beat(engine.Beat{ID: "hung", Incarnation: 1, Seq: 2 + seq, Progress: 2}, b)
+		}
+		r.clock.Advance(5 * time.Second)
+	}
+	beat(engine.Beat{ID: "revived", Incarnation: 1, Seq: 9}, a)
+	beat(engine.Beat{ID: "never heard"}, a)
+	// The follower has counted too few beats to call this one stuck.
+	beat(engine.Beat{ID: "hung", Incarnation: 1, Seq: 9, Progress: 2}, a, b)
+	a.stop()
+
+	b.announced()
+	for id, state := range map[string]engine.State{
+		"left": engine.Left, "revived": engine.Alive, "hung": engine.Stuck, "restarted": engine.Alive, "never heard": engine.Alive,
+	} {
+		st, _ := b.Stream(id)
+		testkit.Equal(t, id+" "+st.State.String(), id+" "+state.String())
+	}
+	r.clock.Advance(time.Minute)
+	deaths := b.news()
+	testkit.Equal(t, len(deaths), 4)
+	for _, ev := range deaths {
+		testkit.Equal(t, ev.To, engine.Dead)
+	}
+}
+
+func TestFollowerThatHasJustStartedLosesNoDeath(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	beat(engine.Beat{ID: "before"}, a)
+	r.clock.Advance(10 * time.Second)
+	beat(engine.Beat{ID: "after"}, a)
+	r.stored("after", engine.Alive)
+	b := r.start("b")
+	r.clock.Advance(6 * time.Second)
+	r.stored("before", engine.Dead)
+	a.kill()
+
+	b.announced()
+	r.clock.Advance(time.Minute)
+	b.announced("after timeout")
+}
+
+func TestMassSilenceInTheGapComesBeforeItsDeaths(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	want := []string{"engine mass_silence"}
+	for i := range 10 {
+		id := fmt.Sprint("w", i)
+		beat(engine.Beat{ID: id}, a, b)
+		r.stored(id, engine.Alive)
+		want = append(want, id+" timeout")
+	}
+	a.kill()
+	r.clock.Advance(16 * time.Second)
+	b.announced(want...)
+}
+
+func TestExpectAndForgetOnEitherReplicaReachBoth(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	for _, pair := range [][2]*replica{{a, b}, {b, a}} {
+		here, there := pair[0], pair[1]
+		testkit.Must(t, here.Expect("job", engine.WithInterval(time.Hour)))
+		testkit.Eventually(t, "both expect it", func() bool {
+			st, _ := there.Stream("job")
+			return st.Expected && st.Interval == time.Hour
+		})
+		r.stored("job", engine.Pending)
+		here.Forget("job")
+		testkit.Eventually(t, "both forget it", func() bool { return len(there.Streams()) == 0 })
+		r.stored("job", 0)
+		a.announced("job expected", "job forgotten")
+	}
+
+	// With no leader to tell, they wait for the takeover.
+	testkit.Must(t, a.Expect("retired"))
+	testkit.Eventually(t, "both expect it", func() bool { _, ok := b.Stream("retired"); return ok })
+	a.kill()
+	b.Forget("retired")
+	testkit.Must(t, b.Expect("hired"))
+	b.announced("retired forgotten", "hired expected")
+}
+
+func TestDeposedLeaderCannotWrite(t *testing.T) {
+	r := newRig(t)
+	proxy := testkit.NewProxy(t, strings.TrimPrefix(r.srv.URL(), "nats://"))
+	nc, err := nats.Connect(proxy.Addr())
+	testkit.Must(t, err)
+	a := r.startOn(nc, r.engine(engine.Config{}), Config{Name: "a"})
+	b := r.start("b")
+	beat(engine.Beat{ID: "w"}, a, b)
+	r.stored("w", engine.Alive)
+
+	proxy.Cut()
+	beat(engine.Beat{ID: "w", Goodbye: true}, a)
+	testkit.Must(t, a.Expect("job"))
+	b.lead()
+	proxy.Heal() // delivers the writes that were held back
+	testkit.Eventually(t, "the old leader follows", func() bool { return !a.store.Leading() })
+	r.stored("job", engine.Pending) // passed on, since it could not be stored
+	r.stored("w", engine.Alive)
+	b.announced("job expected")
+}
+
+func TestFailoverOnACluster(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.StartCluster(t, 3, natstest.JetStream)
+	r := &rig{t, cluster[0], cluster.Connect(), clocktest.New()}
+	cfg := Config{Name: "a", Lease: 5 * time.Second}
+	a := r.startOn(cluster[1].Connect(), r.engine(engine.Config{}), cfg)
+	cfg.Name = "b"
+	b := r.startOn(cluster[2].Connect(), r.engine(engine.Config{}), cfg)
+	testkit.Equal(t, a.store.bucket.stream.Replicas, 3)
+
+	const n = maxBatch + 100
+	for i := range n {
+		beat(engine.Beat{ID: fmt.Sprint("w", i)}, a)
+	}
+	a.stop()
+	b.announced()
+	testkit.Equal(t, len(b.Streams()), n)
+	_, err := a.store.bucket.commit(t.Context(), []entry{{key: streamKey("w0")}}, lease{}, a.store.mirror.leaseSeq)
+	testkit.ErrorIs(t, err, errOutrun)
+	r.stored("w0", engine.Alive)
+}
+
+func TestPublishSendsIDsAndNewsOfASourceOnce(t *testing.T) {
+	r := newRig(t)
+	sub, err := r.nc.SubscribeSync("vitals.event.>")
+	testkit.Must(t, err)
+	publish := Publish(r.nc, vitalsnats.Config{})
+	blind := Event{engine.Event{Cause: engine.CauseBlind, Source: "nats"}, "1"}
+	death := Event{engine.Event{To: engine.Dead, Stream: engine.Stream{ID: "a.b/c", State: engine.Dead}}, "2"}
+	testkit.Must(t, publish(t.Context(), []Event{blind}))
+	testkit.Must(t, publish(t.Context(), []Event{blind, death}))
+
+	for i, subject := range []string{"vitals.event.$source", "vitals.event.a%2Eb"} {
+		msg, err := sub.NextMsg(testkit.Patience)
+		testkit.Must(t, err)
+		var got Event
+		testkit.Must(t, json.Unmarshal(msg.Data, &got))
+		testkit.Equal(t, got, []Event{blind, death}[i])
+		testkit.Equal(t, []string{msg.Subject, msg.Header.Get("Nats-Msg-Id")}, []string{subject, got.ID})
+	}
+	r.nc.Close()
+	testkit.ErrorIs(t, publish(t.Context(), []Event{death}), nats.ErrDisconnected)
+}

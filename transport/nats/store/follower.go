@@ -1,0 +1,180 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// An observation is a verdict that a follower reached, and when it read of it.
+type observation struct {
+	stream engine.Stream
+	at     time.Time
+}
+
+// A request passes an Expect or a Forget from a follower to the leader.
+type request struct {
+	record
+	Forget bool `json:"forget,omitzero"`
+}
+
+func (s *Store) requestSubject() string { return "_VITALS." + s.cfg.Bucket }
+
+// follow returns a term once it has won the lease, or nil when ctx ends or the
+// engine proves to be closed.
+func (s *Store) follow(ctx context.Context) *term {
+	for sleep(ctx, s.cfg.period()) {
+		var t *term
+		err := s.refresh(ctx)
+		switch {
+		case err != nil:
+		case s.mirror.lapsed():
+			t, err = s.takeOver(ctx)
+		default:
+			err = s.forward(ctx)
+		}
+		if errors.Is(err, engine.ErrClosed) {
+			break
+		}
+		if !errors.Is(err, errOutrun) && ctx.Err() == nil {
+			s.storing.set(err)
+		}
+		if t != nil {
+			return t
+		}
+	}
+	return nil
+}
+
+// refresh catches up with the bucket and the ledger, and repeats here the calls
+// of Expect and Forget that the leader has stored.
+func (s *Store) refresh(ctx context.Context) error {
+	first, touched := s.mirror.records == nil, map[string]bool{}
+	err := s.mirror.update(ctx, s.bucket, touched)
+	s.readLedger()
+	if first {
+		return err // restore is about to bring all of it
+	}
+	for _, req := range s.pending {
+		delete(touched, req.ID)
+	}
+	for id := range touched {
+		r, stored := s.mirror.get(id)
+		held, _ := s.eng.Stream(id)
+		switch {
+		case !s.cfg.Keep(id):
+		case !stored:
+			s.eng.Forget(id)
+		case r.Expected && r.State != engine.Left && !r.sameSettings(held):
+			_ = s.expect(r) // what a full table refuses now, a takeover tries again
+		}
+	}
+	// Read now, those calls agree with the mirror and so are not sent back.
+	s.readLedger()
+	return err
+}
+
+func (s *Store) expect(r record) error {
+	return s.eng.Expect(r.ID, engine.WithInterval(r.Declared), engine.WithLabels(r.Labels))
+}
+
+// readLedger takes from the engine's new events what the leader may not know.
+func (s *Store) readLedger() {
+	noWait, cancel := context.WithCancel(context.Background())
+	cancel()
+	for {
+		events, err := s.eng.Changes(noWait, s.rev)
+		if errors.Is(err, engine.ErrRevision) {
+			snap := s.eng.Snapshot()
+			for st := range snap.Streams {
+				if st.Expected {
+					s.witness(engine.Event{Cause: engine.CauseExpected, Stream: st})
+				}
+			}
+			s.rev = snap.Rev
+		} else if err != nil {
+			break
+		}
+		for _, ev := range events {
+			s.witness(ev)
+			s.rev = ev.Rev
+		}
+	}
+
+	// A leader that was still renewing a lease after a verdict had time to store it.
+	settled := s.mirror.renewed.Add(-s.cfg.Lease)
+	n, _ := slices.BinarySearchFunc(s.recent, settled, func(o observation, t time.Time) int { return o.at.Compare(t) })
+	s.recent = slices.Delete(s.recent, 0, max(n, len(s.recent)-s.eng.Config().LedgerSize))
+}
+
+func (s *Store) witness(ev engine.Event) {
+	st := ev.Stream
+	if st.ID == "" || !s.cfg.Keep(st.ID) {
+		return
+	}
+	queued := func() bool { return slices.ContainsFunc(s.pending, func(r request) bool { return r.ID == st.ID }) }
+	switch {
+	case ev.Cause == engine.CauseExpected:
+		if r, _ := s.mirror.get(st.ID); !r.sameSettings(st) || queued() {
+			s.pending = append(s.pending, request{record: recordOf(st, "")})
+		}
+	case ev.Cause == engine.CauseForgotten:
+		s.recent = slices.DeleteFunc(s.recent, func(o observation) bool { return o.stream.ID == st.ID })
+		if !s.expired(ev) && (s.mirror.records[st.ID] != nil || queued()) {
+			s.pending = append(s.pending, request{recordOf(st, ""), true})
+		}
+	case ev.To != 0 || ev.Cause == engine.CauseRestarted:
+		s.recent = append(s.recent, observation{st, time.Now()})
+	}
+}
+
+// expired reports whether the engine forgot a stream by itself, for its age or to
+// make room. The leader's engine decides that for the store.
+func (s *Store) expired(ev engine.Event) bool {
+	cfg, st := s.eng.Config(), ev.Stream
+	age := ev.Time.Sub(st.Since)
+	return ev.Reason != "" ||
+		!st.Expected && (st.State == engine.Dead && age >= cfg.KeepDead || st.State == engine.Left && age >= cfg.KeepLeft)
+}
+
+// forward hands pending requests to the leader, for no longer than a period: a
+// leader that has stopped answering must not delay its own replacement.
+func (s *Store) forward(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.period())
+	defer cancel()
+	for sent := 0; len(s.pending) > 0; sent++ {
+		if _, err := s.bucket.nc.RequestWithContext(ctx, s.requestSubject(), encode(s.pending[0])); err != nil {
+			if sent > 0 {
+				return nil
+			}
+			return fmt.Errorf("pass %q on to the leader: %w", s.pending[0].ID, explain(s.bucket.nc, err))
+		}
+		s.pending = s.pending[1:]
+	}
+	return nil
+}
+
+// serve carries out a follower's request on the leader.
+func (s *Store) serve(msg *nats.Msg) {
+	req, err := decode[request](msg.Data)
+	switch {
+	case err != nil:
+	case req.Forget:
+		s.eng.Forget(req.ID)
+	default:
+		err = s.expect(req.record)
+	}
+	if errors.Is(err, engine.ErrClosed) {
+		return // the follower will ask the next leader
+	}
+	if err != nil {
+		s.log.Warn("vitals: refused a follower's request", "error", err)
+	}
+	_ = msg.Respond(nil) // without an answer the follower asks again
+}

@@ -52,15 +52,12 @@ func (w *worker) work(ctx context.Context, job string) {
 	task := w.emitter.Begin(job)
 	defer task.Done()
 	for ctx.Err() == nil {
-		w.step()
+		w.database.Lock()       // this should be quick, so a wait here is a hang
+		task.Allow(time.Minute) // but this step may be slow, as on a busy machine
+		time.Sleep(50 * time.Millisecond)
+		w.database.Unlock()
 		task.Progress(job)
 	}
-}
-
-func (w *worker) step() {
-	w.database.Lock()
-	defer w.database.Unlock()
-	time.Sleep(50 * time.Millisecond)
 }
 
 // stop ends the work and says goodbye.

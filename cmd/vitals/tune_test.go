@@ -1,0 +1,107 @@
+package main
+
+import (
+	"go/parser"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vitals/vitals/clocktest"
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/web"
+)
+
+func tuneOutput(t *testing.T, args ...string) string {
+	t.Helper()
+	p := finish(t, append([]string{"tune"}, args...)...)
+	testkit.Equal(t, p.stderr.String(), "")
+	testkit.Equal(t, p.code, 0)
+	return p.stdout.String()
+}
+
+func tunePage(t *testing.T) string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/tuning.md")
+	testkit.Must(t, err)
+	return strings.ReplaceAll(string(page), "\r\n", "\n")
+}
+
+// tuneMonitor serves an engine that has seen beats these gaps apart, each with progress.
+func tuneMonitor(t *testing.T, gaps map[time.Duration]int) string {
+	t.Helper()
+	clk := clocktest.New()
+	eng := testkit.Engine(t, engine.Config{Clock: clk})
+	b := engine.Beat{ID: "w", Progress: 1}
+	testkit.Must(t, eng.Observe(b))
+	for gap, n := range gaps {
+		for range n {
+			clk.Advance(gap)
+			b.Progress++
+			testkit.Must(t, eng.Observe(b))
+		}
+	}
+	handler, err := web.NewHandler(eng, web.Config{})
+	testkit.Must(t, err)
+	srv := httptest.NewServer(handler)
+	t.Cleanup(srv.Close)
+	return srv.URL
+}
+
+func TestTunePrintsWhatItsPageShows(t *testing.T) {
+	const command = "--stuck-within 5 --dead-within 5 --streams 100"
+	args := strings.Fields(command)
+	plan := tuneOutput(t, args...)
+	testkit.Contains(t, tunePage(t), "$ vitals tune "+command+"\n"+plan+"```")
+
+	server := tuneMonitor(t, map[time.Duration]int{time.Second: 597, 4500 * time.Millisecond: 2, 7 * time.Second: 1})
+	alarms := strings.TrimPrefix(tuneOutput(t, append(args, "--server", server)...), plan)
+	testkit.Contains(t, alarms, "1 to 3 of 600 gaps between beats")
+	testkit.Contains(t, tunePage(t), alarms+"```")
+}
+
+func TestTuneGivesFlagsThatServeTakesAndGoThatParses(t *testing.T) {
+	out := tuneOutput(t, "--stuck-within=1h", "--dead-within=0.5", "--streams=3000000")
+	testkit.Contains(t, out, "--max-streams 3000000", "--stuck-after 59m59.9s", "Allowance: 3599900 * time.Millisecond", "MB/s")
+
+	flags := regexp.MustCompile(`vitals serve (.*)`).FindStringSubmatch(out)[1]
+	startServe(t, strings.Fields(flags)...).logged("interval=100ms timeout=490ms stuck_beats=1000")
+
+	literals := regexp.MustCompile(`\w+\.\w*Config{[^}]*}`).FindAllString(out, -1)
+	testkit.Equal(t, len(literals), 2)
+	for _, literal := range literals {
+		_, err := parser.ParseExpr(literal)
+		testkit.Must(t, err)
+	}
+}
+
+func TestTuneWithoutAGoalShowsTheDefaults(t *testing.T) {
+	testkit.Contains(t, tuneOutput(t), "--heartbeat-interval 5s --stuck-beats 3 --heartbeat-timeout-seconds 15s", "0.2 beats a second")
+}
+
+func TestTuneSaysWhenTheGapsProveNothing(t *testing.T) {
+	testkit.Contains(t, tuneOutput(t, "--server", tuneMonitor(t, nil)), "unknown: no gaps between beats seen yet")
+	slow := tuneMonitor(t, map[time.Duration]int{6 * time.Second: 10})
+	testkit.Contains(t, tuneOutput(t, "--dead-within=5", "--server", slow), "dead   10 of 10", "Most beats came more than 1s apart")
+}
+
+func TestTuneNamesWhatIsWrong(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "{}") }))
+	defer other.Close()
+	for arg, want := range map[string]string{
+		"--stuck-within=1ms":    "--stuck-within 1ms must be between 40ms and 32 days",
+		"--dead-within=800h":    "--dead-within 800h0m0s must be between",
+		"--dead-within=soon":    "want seconds",
+		"--streams=-1":          "--streams -1 must be",
+		"--server=" + other.URL: "did not answer as a monitor does",
+	} {
+		p := finish(t, "tune", arg)
+		testkit.Equal(t, p.code, 1)
+		testkit.Contains(t, p.stderr.String(), want)
+	}
+}

@@ -1,0 +1,171 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport"
+	vitalsnats "github.com/vitals/vitals/transport/nats"
+)
+
+// A story is a queue, its workers, and what they print. Its first failure ends
+// ctx, and the rest of it then falls through.
+type story struct {
+	site
+	connect func() (*nats.Conn, error)
+	out     io.Writer
+	news    chan string // from the queue
+
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	workers sync.WaitGroup
+}
+
+func tell(ctx context.Context, out io.Writer, connect func() (*nats.Conn, error)) error {
+	s := &story{
+		// A prefix of its own keeps this run clear of all else on a shared server.
+		site:    site{prefix: "queue-example." + rand.Text(), interval: 400 * time.Millisecond},
+		connect: connect, out: out, news: make(chan string, 1000),
+	}
+	nc, err := connect()
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	eng, err := engine.New(engine.Config{Interval: s.interval})
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	q := newQueue(eng, func(line string) { s.news <- line }, "invoice-1", "invoice-2", "invoice-3", "invoice-4")
+	stop, err := s.serve(nc, eng, q)
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	ctx, cancel := context.WithTimeoutCause(ctx, 30*time.Second,
+		errors.New("nothing more happened; may this user publish and subscribe to queue-example.> and _INBOX.>?"))
+	defer cancel()
+	s.ctx, s.fail = context.WithCancelCause(ctx)
+	defer s.workers.Wait()
+	defer s.fail(nil)
+	s.mishaps()
+	return context.Cause(s.ctx)
+}
+
+func (s *story) mishaps() {
+	s.say("Four workers each take a long job.")
+	var w [4]*process
+	for i := range w {
+		w[i] = s.start(fmt.Sprint("w", i+1), time.Hour)
+		s.await("taken")
+	}
+
+	s.say("w1 is shut down in the middle of its job, and says goodbye.")
+	w[0].shutDown()
+	s.await("invoice-1 requeued")
+
+	s.say("w2 crashes.")
+	w[1].crash()
+	s.await("invoice-2 requeued")
+
+	s.say("w3 is cut off. It works on, but its beats do not arrive.")
+	w[2].cut.Store(true)
+	s.await("invoice-3 requeued")
+
+	s.say("w4 crashes and is back at once. Only its new incarnation shows that its job was lost.")
+	w[3].crash()
+	s.start("w4", 100*time.Millisecond)
+	for range w {
+		s.await("done")
+	}
+
+	s.say("w3 is back, and hands in its job.")
+	w[2].cut.Store(false)
+	close(w[2].hurry)
+	s.await("invoice-3 refused")
+
+	s.say("Each job was accepted exactly once.")
+}
+
+func (s *story) say(line string) {
+	if s.ctx.Err() == nil {
+		fmt.Fprintf(s.out, "\n%s\n", line)
+	}
+}
+
+// await prints the queue's news, up to the line that has these words.
+func (s *story) await(words string) {
+	for {
+		select {
+		case line := <-s.news:
+			if fmt.Fprintln(s.out, " ", line); strings.Contains(line, words) {
+				return
+			}
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// A process is a worker that the story can do things to.
+type process struct {
+	transport.Sender
+	cut      atomic.Bool   // its beats are lost
+	hurry    chan struct{} // closed to end its job now
+	shutDown context.CancelFunc
+}
+
+func (p *process) Send(ctx context.Context, beats []engine.Beat) error {
+	if p.cut.Load() {
+		return transport.ErrDisconnected
+	}
+	return p.Sender.Send(ctx, beats)
+}
+
+func (p *process) crash() {
+	p.cut.Store(true)
+	p.shutDown()
+}
+
+// start starts a worker whose jobs each take d.
+func (s *story) start(id string, d time.Duration) *process {
+	ctx, cancel := context.WithCancel(s.ctx)
+	p := &process{hurry: make(chan struct{}), shutDown: cancel}
+	s.workers.Go(func() {
+		if err := s.live(ctx, p, id, d); err != nil {
+			s.fail(err)
+		}
+	})
+	return p
+}
+
+func (s *story) live(ctx context.Context, p *process, id string, d time.Duration) error {
+	nc, err := s.connect()
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	if p.Sender, err = vitalsnats.NewSender(nc, vitalsnats.Config{Prefix: s.prefix}); err != nil {
+		return err
+	}
+	return s.work(ctx, nc, p, id, func(ctx context.Context, _ string, task *transport.Task) {
+		task.Allow(d)
+		select {
+		case <-time.After(d):
+		case <-p.hurry:
+		case <-ctx.Done():
+		}
+	})
+}

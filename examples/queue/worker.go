@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/transport"
+)
+
+// A handler does one job. It returns early if ctx ends.
+type handler func(ctx context.Context, job string, task *transport.Task)
+
+// work does jobs until ctx ends, and then says goodbye. A job that it was in the
+// middle of is requeued at once.
+func (s site) work(ctx context.Context, nc *nats.Conn, beats transport.Sender, id string, do handler) error {
+	em, err := transport.NewEmitter(beats, transport.EmitterConfig{ID: id, Interval: s.interval})
+	if err != nil {
+		return err
+	}
+	defer em.Close() //nolint:errcheck // without a goodbye, the job comes back after the timeout
+	self := holder{id, em.Incarnation()}
+
+	for ctx.Err() == nil {
+		job := s.ask(ctx, nc, "take", lease{Holder: self})
+		if job == "" {
+			pause(ctx, s.interval/4)
+			continue
+		}
+		task := em.Begin(job)
+		do(ctx, job, task)
+		task.Done()
+		if ctx.Err() == nil {
+			s.ask(ctx, nc, "finish", lease{job, self})
+		}
+	}
+	return nil
+}
+
+// ask returns the queue's answer, or "" if there is none. The next take mends
+// either loss: it gives the same job again until that has been finished.
+func (s site) ask(ctx context.Context, nc *nats.Conn, verb string, l lease) string {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	request, _ := json.Marshal(l) // strings and a number cannot fail
+	answer, err := nc.RequestWithContext(ctx, s.prefix+".job."+verb, request)
+	if err != nil {
+		return ""
+	}
+	return string(answer.Data)
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -171,3 +172,12 @@ var smallClient = &http.Client{Transport: &http.Transport{
 		return c, err
 	},
 }}
+
+// countConns has srv count the connections that it accepts.
+func countConns(srv *httptest.Server, n *atomic.Int32) {
+	srv.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			n.Add(1)
+		}
+	}
+}

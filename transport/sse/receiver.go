@@ -1,0 +1,140 @@
+package sse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/wire"
+)
+
+// ReceiverConfig configures a [Receiver]. The zero value works.
+type ReceiverConfig struct {
+	// Client and Header are as in [FollowConfig].
+	Client *http.Client
+	Header http.Header
+
+	// ID, if set, stands in for a missing id, and the feed may speak only for it
+	// and for the ids beneath it, such as ID + "/job-3".
+	ID string
+
+	// Interval is how often the worker beats if it does not declare it.
+	Interval time.Duration
+
+	// Silence is how long the link may carry nothing before it is replaced. Zero
+	// means 7.5 s, half as long again as a heartbeat period, so that a link which
+	// died unannounced is replaced before a 15 s timeout blames the worker.
+	Silence time.Duration
+
+	// Reconnect is as in [FollowConfig]. Zero means 1 s, which is within a
+	// worker's wait to say goodbye, or a quarter of the engine's Timeout less its
+	// Interval if that is shorter.
+	Reconnect time.Duration
+
+	// Name is the name of its source. Empty means "sse" and the URL's host.
+	Name string
+}
+
+// A Receiver follows one worker's beats into an engine. A link to a single worker
+// is never blind: while it is down, the worker's streams are silent.
+type Receiver struct {
+	source *engine.Source
+	scope  string
+	log    *slog.Logger
+	cancel context.CancelFunc
+	done   sync.WaitGroup
+
+	mu  sync.Mutex
+	err error
+
+	logged time.Time // when the present outage was last logged; zero if there is none
+}
+
+// Receive starts to follow the beats at rawURL. It does not wait for the worker,
+// and never gives up on it: not even after a 404, since a worker must not stay
+// dead for a route that was missing during a deployment. See [Receiver.Err].
+func Receive(rawURL string, eng *engine.Engine, cfg ReceiverConfig) (*Receiver, error) {
+	ec := eng.Config()
+	f, err := newFollower(rawURL, FollowConfig{
+		Client: cfg.Client, Header: cfg.Header, Clock: ec.Clock,
+		Silence:   cmp.Or(cfg.Silence, defaultHeartbeat*3/2),
+		Reconnect: cmp.Or(cfg.Reconnect, max(min((ec.Timeout-ec.Interval)/4, time.Second), time.Millisecond)),
+	})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := (engine.Beat{ID: cfg.ID}).Normalize(); cfg.ID != "" && err != nil {
+		return nil, fmt.Errorf("%w: ID: %w", engine.ErrConfig, err)
+	}
+	name := cmp.Or(cfg.Name, "sse "+f.url.Host)
+	source, err := eng.NewSource(engine.SourceConfig{Name: name, Interval: cfg.Interval})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &Receiver{source: source, scope: cfg.ID, log: ec.Logger.With("source", name), cancel: cancel, err: transport.ErrDisconnected}
+	f.cfg.OnConnect = func() { r.setErr(nil) }
+	f.cfg.OnRetry = func(err error, _ time.Duration) { r.lost(err, ec.Clock.Now()) }
+	r.done.Go(func() {
+		for ctx.Err() == nil {
+			f.pause(ctx, f.read(ctx, r.take))
+		}
+		r.setErr(fmt.Errorf("receiver: %w", engine.ErrClosed))
+	})
+	return r, nil
+}
+
+func (r *Receiver) take(ev Event) bool {
+	if ev.Name != beatEvent {
+		return true
+	}
+	// The engine counts and logs what it refuses.
+	if errors.Is(wire.Deliver(r.source, r.scope, []byte(ev.Data)), engine.ErrClosed) {
+		r.cancel()
+	}
+	if !r.logged.IsZero() {
+		r.logged = time.Time{}
+		r.log.Info("vitals: following a worker again")
+	}
+	return true
+}
+
+// lost logs an outage when it starts or turns into a refusal, and every ten minutes.
+func (r *Receiver) lost(err error, now time.Time) {
+	if errors.Is(err, engine.ErrTooLarge) {
+		r.source.Refuse(err)
+	}
+	refused := errors.Is(err, ErrRefused) && !errors.Is(r.Err(), ErrRefused)
+	if refused || r.logged.IsZero() || now.Sub(r.logged) >= 10*time.Minute {
+		r.logged = now
+		r.log.Warn("vitals: cannot follow a worker, and will keep trying", "error", err)
+	}
+	r.setErr(err)
+}
+
+func (r *Receiver) setErr(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.err = err
+}
+
+// Err says why the link is down, or returns nil while it is up.
+func (r *Receiver) Err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.err
+}
+
+// Close closes the link and the source, and may be called again.
+func (r *Receiver) Close() {
+	r.cancel()
+	r.done.Wait()
+	r.source.Close()
+}

@@ -1,5 +1,104 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strconv"
+	"time"
 
-func watchCommand() *cobra.Command { return &cobra.Command{Use: "watch", Hidden: true} }
+	"github.com/spf13/cobra"
+
+	"github.com/vitals/vitals/transport/sse"
+)
+
+// watchOptions are the flags of vitals watch.
+type watchOptions struct {
+	client   client
+	owner    string
+	sinceRev *uint64
+	interval time.Duration
+	asJSON   bool
+}
+
+func watchCommand() *cobra.Command {
+	o := watchOptions{interval: 3 * time.Second}
+	var sinceRev uint64
+	cmd := &cobra.Command{
+		Use:   "watch",
+		Short: "Print a monitor's changes as they happen",
+		Long: `Print each stream's state, and then one line for each change, with its revision.
+If the link drops, watch reconnects and prints what it missed.`,
+		Example: `  vitals watch --as payments
+  vitals watch --since-rev 42 --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("since-rev") {
+				o.sinceRev = &sinceRev
+			}
+			if o.interval < time.Millisecond {
+				return errors.New("--interval must be at least 1ms")
+			}
+			hc, err := o.client.httpClient()
+			if err != nil {
+				return err
+			}
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			return o.watch(ctx, sse.FollowConfig{Client: hc}, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
+	f := cmd.Flags()
+	o.client.register(f, "http://"+defaultHTTP)
+	f.StringVar(&o.owner, "as", "", "print only the streams whose label \"owner\" is this `owner`")
+	f.Uint64Var(&sinceRev, "since-rev", 0, "start with the changes after this `revision`, not with the present state")
+	durationVar(f, &o.interval, "interval", "delay before reconnecting; changes are pushed, so it delays nothing else")
+	f.BoolVar(&o.asJSON, "json", false, "print each change as a line of JSON")
+	return cmd
+}
+
+// watch prints changes to stdout, and news of the link to stderr, until ctx ends.
+func (o *watchOptions) watch(ctx context.Context, cfg sse.FollowConfig, stdout, stderr io.Writer) error {
+	query := url.Values{}
+	if o.owner != "" {
+		query.Set("as", o.owner)
+	}
+	if o.sinceRev != nil {
+		query.Set("since_rev", strconv.FormatUint(*o.sinceRev, 10))
+	}
+	u, err := o.client.url("v1/watch", query)
+	if err != nil {
+		return err
+	}
+
+	down := false // so that an outage takes two lines, however long it lasts
+	cfg.Reconnect = o.interval
+	cfg.OnRetry = func(err error, _ time.Duration) {
+		if !down {
+			fmt.Fprintf(stderr, "vitals: %s; trying again every %v\n", plain(err.Error()), o.interval)
+		}
+		down = true
+	}
+	cfg.OnConnect = func() {
+		if down {
+			fmt.Fprintln(stderr, "vitals: connected")
+		}
+		down = false
+	}
+
+	p := watchPrinter{
+		stdout: stdout, stderr: stderr, asJSON: o.asJSON,
+		last: o.sinceRev, streams: map[string]watchVerdict{}, blind: map[string]bool{},
+	}
+	for frame, err := range sse.Watch(ctx, u.String(), cfg) {
+		if err != nil {
+			return errors.New(plain(err.Error()))
+		}
+		if err := p.print(frame); err != nil {
+			return err
+		}
+	}
+	return nil
+}

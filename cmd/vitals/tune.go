@@ -80,12 +80,16 @@ func tunePrintSettings(w io.Writer, plan tune.Plan) {
 `, cfg.Interval, cfg.StuckBeats, cfg.Timeout, cfg.CheckInterval, tableFlag,
 		tuneGoDuration(cfg.Interval), cfg.StuckBeats, tuneGoDuration(cfg.Timeout), tuneGoDuration(cfg.CheckInterval), tableField)
 
+	run := fmt.Sprintf("vitals run --heartbeat-interval %v --stuck-after %v --to URL -- COMMAND", cfg.Interval, plan.Stuck.Earliest)
+	if cfg.Interval < time.Second {
+		run = "(not vitals run, whose beats do not follow a --heartbeat-interval under 1s)"
+	}
 	fmt.Fprintf(w, `
-Workers (change these first)
-  vitals run --heartbeat-interval %v --stuck-after %v --to URL -- COMMAND
+Workers (to tighten, change these first)
+  %s
 
   transport.EmitterConfig{ID: id, Interval: %s}
-`, cfg.Interval, plan.Stuck.Earliest, tuneGoDuration(cfg.Interval))
+`, run, tuneGoDuration(cfg.Interval))
 }
 
 func tunePrintOutcome(w io.Writer, plan tune.Plan, goal tune.Goal) {
@@ -97,8 +101,8 @@ Verdicts, best to worst case, network delay aside
 `, plan.Stuck, plan.Dead, plan.Stuck.Earliest)
 	if interval := plan.Config.Interval; goal.StuckWithin >= plan.Stuck.Latest+interval {
 		fmt.Fprintf(w, "  That is sooner than you asked, because --stuck-beats ends at %d. To wait longer, give\n"+
-			"  the workers --stuck-after %v or Allowance: %s.\n",
-			tune.MaxStuckBeats, goal.StuckWithin-interval, tuneGoDuration(goal.StuckWithin-interval))
+			"  the workers Allowance: %s (--stuck-after %v).\n",
+			tune.MaxStuckBeats, tuneGoDuration(goal.StuckWithin-interval), goal.StuckWithin-interval)
 	}
 
 	t := plan.Traffic

@@ -51,7 +51,7 @@ func accessOpen(t *testing.T, l login, method, url, host string) (int, io.Reader
 	req, err := http.NewRequestWithContext(t.Context(), method, url, nil)
 	testkit.Must(t, err)
 	req.Host = host
-	resp, err := hc.Do(req) //nolint:bodyclose // closed when the test ends
+	resp, err := hc.Do(req)
 	testkit.Must(t, err)
 	t.Cleanup(func() { resp.Body.Close() })
 	return resp.StatusCode, resp.Body

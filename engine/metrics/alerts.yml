@@ -8,7 +8,7 @@ groups:
         expr: |
           sum without (cause) (increase(vitals_changes_total{cause=~"timeout|failed"}[5m])) > 0
           and ignoring (state) vitals_streams{state="dead"} > 0
-          unless ignoring (cause) increase(vitals_changes_total{cause="mass_silence"}[5m]) > 0
+          unless ignoring (cause) increase(vitals_changes_total{cause="mass_silence"}[6m]) > 0
         labels:
           severity: critical
         annotations:

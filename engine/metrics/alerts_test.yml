@@ -86,16 +86,21 @@ tests:
     input_series:
       - *scraped
       - series: 'vitals_changes_total{job="v",instance="m",cause="mass_silence"}'
-        values: 0 0 1x5
+        values: 0 0 1x10
       - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
-        values: 0 0 800x5
+        values: 0 0 500 800x9
       - series: 'vitals_streams{job="v",instance="m",state="dead"}'
-        values: 0 0 800x5
+        values: 0 0 500 800x9
     promql_expr_test:
       - eval_time: 3m
         expr: *firing
         exp_samples:
           - {labels: '{alertname="VitalsMassSilence"}', value: 1}
+      - eval_time: 7m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsMassSilence"}', value: 1}
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
 
   - name: stuck for a minute
     interval: 1m

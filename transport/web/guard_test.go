@@ -133,3 +133,29 @@ func TestSlowBodyIsCutOff(t *testing.T) {
 		})
 	}
 }
+
+func TestWatchersAreCappedAndEndAtClose(t *testing.T) {
+	s := newSite(t, web.Config{MaxWatchers: 2})
+	open := func() (int, io.ReadCloser) {
+		resp, err := s.Client().Do(s.request("GET /v1/watch", ""))
+		testkit.Must(t, err)
+		t.Cleanup(func() { resp.Body.Close() })
+		return resp.StatusCode, resp.Body
+	}
+	_, first := open()
+	_, second := open()
+	testkit.Equal(t, s.do("GET /v1/watch", "").is(503, "the limit is 2").header.Get("Retry-After"), "5")
+	s.do("POST /v1/beats/w", "").is(204)
+
+	first.Close()
+	testkit.Eventually(t, "the place is free again", func() bool {
+		status, _ := open()
+		return status == http.StatusOK
+	})
+
+	s.handler.Close()
+	text, err := io.ReadAll(second)
+	testkit.Must(t, err)
+	testkit.Contains(t, string(text), "event: snapshot")
+	s.do("GET /v1/watch", "").is(503, "closed")
+}

@@ -104,7 +104,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	route, method := h.routes[path], r.Method
-	if method == http.MethodHead && path != "v1/watch" {
+	if method == http.MethodHead {
 		method = http.MethodGet
 	}
 	switch {

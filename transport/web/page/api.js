@@ -75,7 +75,7 @@ async function* readFeed(rev, signal) {
   const watch = () => setTimeout(() => hangUp.abort(new Error("the feed fell silent")), PATIENCE_MS);
   let watchdog = watch();
   try {
-    const response = await request("v1/watch", { since_rev: rev }, AbortSignal.any([signal, hangUp.signal]));
+    const response = await request("v1/watch", { since_rev: rev, snapshot: false }, AbortSignal.any([signal, hangUp.signal]));
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     yield [];
     for (let rest = ""; ; ) {

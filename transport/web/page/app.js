@@ -4,17 +4,19 @@
 // ledger, and the other follows the ledger, for the timeline and to hurry the first.
 
 const REFRESH_MS = 1000;
+const HIDDEN_REFRESH_MS = 30000;
 
 let filter = readFilter();
 let trail = []; // the last stream of each page before this one
 let page = { streams: [], more: false };
 let changes = []; // oldest first
-let updated = null; // when the rows were last fetched
+let updated = null; // the monitor's time when the rows were last fetched
 const failures = { rows: null, feed: null };
 
 let running = new AbortController(); // ends both loops
 let view = 0; // rises whenever other rows are wanted
-let hurry = () => {};
+let wake = () => {}; // refreshes at once
+let hurry = () => {}; // refreshes as soon as the monitor has had its rest
 
 // The filter lives in the fragment, so that a view can be linked to.
 function readFilter() {
@@ -23,9 +25,13 @@ function readFilter() {
   $("search").value = params.get("q") ?? "";
   return {
     states: STATES.filter((state) => states.includes(state)),
-    labels: params.getAll("label").filter((label) => label.includes("=")),
+    labels: onePerName(params.getAll("label").filter((label) => label.includes("="))),
     text: $("search").value.trim(),
   };
+}
+
+function onePerName(labels) {
+  return [...new Map(labels.map((label) => [label.split("=")[0], label])).values()];
 }
 
 function setFilter(edit) {
@@ -43,7 +49,7 @@ function turnTo(newTrail) {
   trail = newTrail;
   page.more = false; // until the new page is here, a second click has nowhere to go
   view++;
-  hurry();
+  wake();
 }
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -68,72 +74,67 @@ async function refresh(signal) {
   if (!fetched.streams.length && trail.length) return turnTo(trail.slice(0, -1));
 
   page = fetched;
-  updated = new Date();
+  updated = new Date(stats.time);
   $("board").hidden = false;
   showBlind(stats.sources);
+  showTitle(headlines(stats));
   showCounts(stats.streams, filter.states);
   showStreams(stats, filter, page, trail.length);
-  showChanges(changes, new Date(stats.time));
+  showChanges(changes, updated);
 }
 
 async function keepFresh(signal) {
   while (!signal.aborted) {
-    const [start, wanted] = [performance.now(), view];
+    const start = performance.now();
+    const woken = new Promise((resolve) => (wake = resolve));
     const hurried = new Promise((resolve) => (hurry = resolve));
     const error = await refresh(signal).catch((error) => error);
     if (signal.aborted) return;
     report("rows", error);
 
     // Each answer costs the monitor a pass over its table, so the slower they
-    // are the longer it is left alone, unless someone is waiting for other rows.
-    const rested = performance.now() + Math.min(Math.max(4 * (performance.now() - start), 200), 5000);
-    await Promise.race([hurried, sleep(REFRESH_MS)]);
-    while (wanted === view && performance.now() < rested) await sleep(25);
+    // are, the longer it is left alone.
+    const rest = sleep(Math.min(Math.max(4 * (performance.now() - start), 200), 5000));
+    const due = Promise.race([hurried, sleep(document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS)]);
+    await Promise.race([woken, Promise.all([rest, due])]);
   }
 }
 
-// follow reads the ledger from a revision, into a new timeline if afresh. It hangs up
-// on a snapshot, which may be huge, and returns where to go on; and on a flood.
-async function follow(rev, afresh, signal) {
+// follow needs no cursor: each connection replays all that the timeline shows. So
+// when it is flooded or has fallen behind the ledger, it just hangs up.
+async function follow(signal) {
+  let heard = [];
   let [second, count] = [performance.now(), 0];
-  for await (const frames of readFeed(rev, signal)) {
-    const snapshot = frames.find((frame) => frame.type === "snapshot");
-    if (snapshot) return JSON.parse(snapshot.data).rev;
-
+  for await (const frames of readFeed(recentRev(await getJSON("v1/stats")), signal)) {
     if (failures.feed) report("feed", null);
+    if (heard.length && frames.some((frame) => frame.type === "snapshot")) return;
+
     const news = frames.filter((frame) => frame.type === "ledger");
-    if (afresh && news.length) [changes, afresh] = [[], false];
-    changes = [...changes, ...news.slice(-TIMELINE_SIZE).map((frame) => JSON.parse(frame.data))].slice(-TIMELINE_SIZE);
-    if (news.length) hurry();
+    if (!news.length) continue;
+    changes = heard = [...heard, ...news.slice(-TIMELINE_SIZE).map((frame) => JSON.parse(frame.data))].slice(-TIMELINE_SIZE);
+    hurry();
 
     if (performance.now() - second > 1000) [second, count] = [performance.now(), 0];
     if ((count += news.length) > FLOOD) return;
   }
 }
 
-// keepFollowing needs no cursor: each connection replays all that the timeline shows.
 async function keepFollowing(signal) {
-  let rev; // where to go on, if not afresh
   while (!signal.aborted) {
-    try {
-      const afresh = rev === undefined;
-      rev = await follow(afresh ? recentRev(await getJSON("v1/stats")) : rev, afresh, signal);
-    } catch (error) {
-      rev = undefined;
-      if (!signal.aborted) report("feed", error);
-    }
+    await follow(signal).catch((error) => signal.aborted || report("feed", error));
     await sleep(REFRESH_MS * (0.5 + Math.random()));
   }
 }
 
-// A hidden tab asks for nothing. It would also hold one of the six connections
-// that a browser opens to a host.
+// A hidden tab only keeps its title true. A feed would hold one of the six
+// connections that a browser opens to a host.
 function restart() {
   running.abort();
-  if (document.hidden || !$("login").hidden) return;
+  if (!$("login").hidden) return;
   running = new AbortController();
+  failures.feed = null;
   keepFresh(running.signal);
-  keepFollowing(running.signal);
+  if (!document.hidden) keepFollowing(running.signal);
 }
 
 function onButton(id, act) {
@@ -146,10 +147,11 @@ function onButton(id, act) {
 const without = (list, item) => list.filter((other) => other !== item);
 
 onButton("counts", (state) => setFilter({ states: filter.states.includes(state) ? without(filter.states, state) : [...filter.states, state] }));
-onButton("rows", (label) => setFilter({ labels: [...without(filter.labels, label), label] }));
+onButton("rows", (label) => setFilter({ labels: onePerName([...filter.labels, label]) }));
 onButton("labels", (label) => setFilter({ labels: without(filter.labels, label) }));
 onButton("previous", () => turnTo(trail.slice(0, -1)));
 onButton("next", () => page.more && turnTo([...trail, page.streams.at(-1)]));
+onButton("pager", () => $("streams").scrollIntoView());
 $("search").addEventListener("input", () => setFilter({ text: $("search").value.trim() }));
 $("login").addEventListener("submit", (event) => {
   event.preventDefault();

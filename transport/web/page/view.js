@@ -2,7 +2,7 @@
 // Drawing. Workers' text only ever becomes a text node.
 
 const $ = (id) => document.getElementById(id);
-const number = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 15 });
+const number = new Intl.NumberFormat();
 const reading = new Intl.NumberFormat(undefined, { maximumFractionDigits: 3, maximumSignificantDigits: 3, roundingPriority: "morePrecision" });
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const day = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
@@ -60,17 +60,22 @@ function duration(ms) {
   return `${Math.floor(s / 86400)}d ${Math.floor(s / 3600) % 24}h`;
 }
 
-// Ages are read against the monitor's time: the browser's clock may be wrong.
-const ago = (time, now) => `${duration(now - Date.parse(time))} ago`;
+const ago = (ms) => `${duration(ms)} ago`;
 
 function showCounts(counts, picked) {
   patchList($("counts"), STATES.map((state) =>
     keyed(state, el("button", { className: `card ${state}${counts[state] ? "" : " none"}`, value: state },
       el("b", {}, number.format(counts[state])), " ", el("span", {}, state)))));
   for (const tile of $("counts").children) tile.setAttribute("aria-pressed", picked.includes(tile.value));
+}
 
-  const trouble = ["dead", "stuck"].filter((state) => counts[state]).map((state) => `${number.format(counts[state])} ${state}`);
-  document.title = trouble.length ? `${trouble.join(", ")} · vitals` : "vitals";
+function headlines({ sources, streams }) {
+  const trouble = ["dead", "stuck"].filter((state) => streams[state]).map((state) => `${number.format(streams[state])} ${state}`);
+  return sources.some((s) => s.blind) ? ["blind", ...trouble] : trouble;
+}
+
+function showTitle(news) {
+  document.title = news.length ? `${news.join(", ")} · vitals` : "vitals";
 }
 
 function showBlind(sources) {
@@ -87,6 +92,7 @@ function showLink(failure, updated) {
   $("link").className = failure ? "stuck" : "alive";
   $("lost").hidden = !failure;
   if (!failure) return;
+  if (failure.stale) showTitle(["no contact"]);
   const effect = !failure.stale ? "Recent changes may be missing." : updated ? `This is how things stood at ${clock.format(updated)}.` : "";
   patch($("lost"), el("b", {}, "This page has lost its feed."), ` ${effect} Trying again.`, note(failure.reason));
 }
@@ -95,6 +101,7 @@ function showLogin(denied) {
   $("board").hidden = $("lost").hidden = true;
   $("login").hidden = false;
   showBlind([]);
+  showTitle(["locked"]);
   patch($("denied"), denied ? "That is not the monitor's token." : "");
   patch($("link"), "Locked");
   $("link").className = "";
@@ -108,12 +115,14 @@ function stateNote(s) {
 }
 
 function lastProgress(s, now) {
-  if (s.state === "stuck" && s.stalled_ms) {
-    // One task can hang while others keep the counter moving.
-    return `${duration(s.stalled_ms + now - Date.parse(s.last_beat))} ago`;
-  }
-  return s.progress_counter && s.last_progress && !s.idle ? ago(s.last_progress, now) : "";
+  const ages = [];
+  if (s.progress_counter && s.last_progress && !s.idle) ages.push(now - Date.parse(s.last_progress));
+  // One task can hang while others keep the counter moving.
+  if (s.state === "stuck" && s.stalled_ms) ages.push(now - Date.parse(s.last_beat) + s.stalled_ms);
+  return ages.length ? ago(Math.max(...ages)) : "";
 }
+
+const gauge = (value) => (value && Math.abs(Math.log10(Math.abs(value))) > 15 ? value.toExponential(2) : reading.format(value));
 
 function streamRow(s, now) {
   const labels = Object.entries(s.labels ?? {}).map((pair) => pair.join("="));
@@ -123,11 +132,12 @@ function streamRow(s, now) {
     el("th", { scope: "row" }, el("bdi", { className: "id" }, s.id),
       ...labels.map((label) => el("button", { className: "chip", value: label, title: "Show only streams with this label" }, label))),
     el("td", { className: "activity" }, s.current_activity && el("bdi", {}, s.current_activity), s.error && el("bdi", { className: "error" }, s.error)),
-    el("td", { className: "beat" }, s.last_beat ? ago(s.last_beat, now) : "never"),
+    el("td", { className: "beat" }, s.last_beat ? ago(now - Date.parse(s.last_beat)) : "never"),
     el("td", { className: "progress" }, lastProgress(s, now)),
-    el("td", { className: "gauges" }, ...gauges.map(([name, value]) => el("div", {}, el("bdi", {}, name), " ", el("b", {}, reading.format(value)))))));
+    el("td", { className: "gauges" }, ...gauges.map(([name, value]) => el("div", {}, el("bdi", {}, name), " ", el("b", {}, gauge(value)))))));
 }
 
+// Ages are read against the monitor's time: the browser's clock may be wrong.
 function showStreams(stats, filter, page, pageNumber) {
   patchList($("rows"), page.streams.map((s) => streamRow(s, Date.parse(stats.time))));
   patch($("labels"), ...filter.labels.map((label) => el("button", { className: "chip", value: label, title: "Remove this filter" }, label)));

@@ -1,0 +1,6 @@
+// Package browser tests the status page in headless Chromium. It is a module of its
+// own so that users of vitals do not depend on a browser driver.
+//
+//	go test -C internal/browser                      # needs chromium on PATH
+//	go test -C internal/browser -screenshots /tmp    # also saves pictures of the page
+package browser

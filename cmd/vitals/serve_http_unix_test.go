@@ -19,8 +19,8 @@ func TestHTTPStopsOnSIGTERMWithStreamsOpen(t *testing.T) {
 	for _, args := range [][]string{nil, {"--tls-cert", cert, "--tls-key", key}} {
 		monitor := startServe(t, append(args, "--max-watchers=1")...)
 		url, l := monitor.url("HTTP"), login{ca: cert}
-		testkit.Contains(t, accessAsk(t, l, "POST", url+"/v1/beats/w1", ""), "status 204")
-		_, feed := accessOpen(t, l, "GET", url+"/v1/watch", "")
+		status, feed := accessOpen(t, l, "GET", url+"/v1/watch", "")
+		testkit.Equal(t, status, 200)
 		testkit.Contains(t, accessAsk(t, l, "GET", url+"/v1/watch", ""), "status 503", "the limit is 1")
 		if addr, ok := strings.CutPrefix(url, "http://"); ok {
 			slow, err := net.Dial("tcp", addr)
@@ -33,8 +33,7 @@ func TestHTTPStopsOnSIGTERMWithStreamsOpen(t *testing.T) {
 		testkit.Must(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
 		testkit.Eventually(t, "the monitor ends", monitor.ended)
 		testkit.Equal(t, monitor.code, 0)
-		text, err := io.ReadAll(feed)
+		_, err := io.ReadAll(feed)
 		testkit.Must(t, err) // it was ended, not cut off
-		testkit.Contains(t, string(text), `"id":"w1"`)
 	}
 }

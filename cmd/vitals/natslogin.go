@@ -27,6 +27,18 @@ func (o *natsLogin) register(f *pflag.FlagSet) {
 // connect returns a connection that never gives up, and that notices a silent cut
 // and is back within about a timeout for beats at the given interval.
 func (o *natsLogin) connect(urls string, interval time.Duration, more ...nats.Option) (*nats.Conn, error) {
+	options, err := o.options(interval)
+	if err != nil {
+		return nil, err
+	}
+	nc, err := nats.Connect(urls, append(options, more...)...)
+	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+		return nil, errors.New("not a valid URL; a password's special characters must be percent-encoded")
+	}
+	return nc, err
+}
+
+func (o *natsLogin) options(interval time.Duration) ([]nats.Option, error) {
 	options := []nats.Option{
 		nats.Name("vitals"),
 		nats.MaxReconnects(-1),
@@ -53,9 +65,14 @@ func (o *natsLogin) connect(urls string, interval time.Duration, more ...nats.Op
 	if o.cert != "" {
 		options = append(options, nats.ClientCert(o.cert, o.key))
 	}
-	nc, err := nats.Connect(urls, append(options, more...)...)
-	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
-		return nil, errors.New("not a valid URL; a password's special characters must be percent-encoded")
+	return options, nil
+}
+
+// check finds the faults that connect would, short of connecting.
+func (o *natsLogin) check() error {
+	options, err := o.options(0)
+	for _, option := range options {
+		err = errors.Join(err, option(new(nats.Options)))
 	}
-	return nc, err
+	return err
 }

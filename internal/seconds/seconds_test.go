@@ -9,7 +9,7 @@ import (
 
 func TestSecondsAndDurationsAreRead(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"5": 5 * time.Second, "5s": 5 * time.Second, " 5\n": 5 * time.Second, "+5.": 5 * time.Second,
+		"5": 5 * time.Second, "5s": 5 * time.Second, "  5  ": 5 * time.Second, "+5.": 5 * time.Second,
 		"0.5": time.Second / 2, ".5": time.Second / 2, "500ms": time.Second / 2,
 		"1m30s": 90 * time.Second, "0": 0,
 	} {

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/oneline"
+	"github.com/vitals/vitals/transport"
+)
+
+// How long the last beat can hold up the exit. It cannot be no time, since at first
+// a monitor that is silent cannot be told from one that is far away.
+const (
+	runGoodbyeWait        = time.Second
+	runGoodbyeWaitFailing = 250 * time.Millisecond // if the beat before it failed
+)
+
+type runReportOptions struct {
+	link       runLink
+	id         string
+	stuckAfter time.Duration
+	sendOutput bool
+}
+
+func (o *runReportOptions) register(f *pflag.FlagSet) {
+	o.link.register(f)
+	o.stuckAfter = 10 * time.Minute
+	f.StringVar(&o.id, "id", "", "the stream's `id` at the monitor (default HOST/PROGRAM-PID)")
+	durationVar(f, &o.stuckAfter, "stuck-after", "time without output after which the monitor is told it is stuck; 0 for never")
+	f.BoolVar(&o.sendOutput, "send-output", false, "send the monitor the arguments and the last line of output, which may hold secrets")
+}
+
+// A runReport tells a monitor of a command. A nil one does nothing.
+type runReport struct {
+	emitter    *transport.Emitter
+	task       *transport.Task
+	sendOutput bool
+	lastLine   atomic.Pointer[string] // only with sendOutput
+	stop       context.CancelFunc     // ends the warnings and the link
+}
+
+// start returns nil without --to. It fails for bad settings, and never waits for
+// the monitor.
+func (o *runReportOptions) start(args []string, lines time.Duration, warn func(string)) (*runReport, error) {
+	if o.link.to == "" {
+		return nil, nil
+	}
+	// What is not a program may be a misplaced NAME=secret, or a whole command line.
+	program := "command"
+	if _, err := exec.LookPath(args[0]); err == nil {
+		program = fmt.Sprintf("%.64s", oneline.Clean(filepath.Base(args[0])))
+	}
+	host, _ := os.Hostname()
+	cfg := transport.EmitterConfig{
+		// Without the pid, one run could hide the death of another.
+		ID:       cmp.Or(o.id, fmt.Sprintf("%s/%s-%d", cmp.Or(host, "localhost"), program, os.Getpid())),
+		Interval: o.interval(lines),
+		// The monitor's stuck window runs alongside the allowance, not after it.
+		Allowance: cmp.Or(o.stuckAfter, math.MaxInt64),
+	}
+	if o.sendOutput {
+		cfg.Labels = map[string]string{"command": oneline.Clean(strings.Join(args, " "))}
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	r := &runReport{sendOutput: o.sendOutput, stop: stop}
+	sender, err := o.link.open(ctx, cfg.Interval)
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	if r.emitter, err = transport.NewEmitter(sender, cfg); err != nil {
+		stop()
+		return nil, fmt.Errorf("--id: %w", err)
+	}
+	r.task = r.emitter.Begin("running " + program)
+	go r.warnOfOutages(ctx, cfg.Interval, warn)
+	return r, nil
+}
+
+// interval is the time between beats. A monitor stretches its windows to three of a
+// sender's intervals, so ours must not undo a short --stuck-after, or a short
+// --heartbeat-interval. A beat has one interval to arrive, hence the floors.
+func (o *runReportOptions) interval(lines time.Duration) time.Duration {
+	interval := engine.DefaultInterval
+	if lines > 0 {
+		interval = min(interval, max(lines, time.Second))
+	}
+	if o.stuckAfter > 0 {
+		interval = min(interval, max(o.stuckAfter/3, 100*time.Millisecond))
+	}
+	return interval.Truncate(time.Millisecond)
+}
+
+// warnOfOutages warns once of each.
+func (r *runReport) warnOfOutages(ctx context.Context, interval time.Duration, warn func(string)) {
+	for failing, ticks := false, time.Tick(interval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		err := r.emitter.Status().Err
+		if err != nil && !failing && !errors.Is(err, context.Canceled) {
+			warn("cannot report to the monitor, and will keep trying: " + oneline.Clean(err.Error()))
+		}
+		failing = err != nil
+	}
+}
+
+func (r *runReport) progress(status string) {
+	switch {
+	case r == nil:
+	case r.sendOutput && status != "":
+		r.lastLine.Store(&status)
+		r.task.Progress(status)
+	default:
+		r.task.Progress("")
+	}
+}
+
+// end sends a goodbye or the failure, and returns a warning if that may not have
+// arrived.
+func (r *runReport) end(failure error) (warning string) {
+	if r == nil {
+		return ""
+	}
+	defer r.stop()
+	wait := runGoodbyeWait
+	if r.emitter.Status().Err != nil {
+		wait = runGoodbyeWaitFailing
+	}
+	if line := r.lastLine.Load(); failure != nil && line != nil {
+		failure = fmt.Errorf("%w: %s", failure, *line)
+	}
+	sent := make(chan error, 1)
+	go func() {
+		if failure != nil {
+			sent <- r.emitter.Fail(failure)
+		} else {
+			sent <- r.emitter.Close()
+		}
+	}()
+	err := errors.New("no answer")
+	select {
+	case err = <-sent:
+	case <-time.After(wait):
+	}
+	if err == nil {
+		return ""
+	}
+	return "could not report the command's end to the monitor: " + oneline.Clean(err.Error())
+}

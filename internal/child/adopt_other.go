@@ -1,0 +1,6 @@
+//go:build unix && !linux
+
+package child
+
+// adoptOrphans leaves them to init.
+func adoptOrphans() {}

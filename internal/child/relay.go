@@ -1,0 +1,80 @@
+package child
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+)
+
+var errUnread = errors.New("nothing is reading it")
+
+// A relay copies from a pipe to a writer.
+type relay struct {
+	inlet, outlet *os.File
+	done          chan error
+}
+
+type relays []*relay
+
+// inlet returns the file through which a command writes to w.
+func (rs *relays) inlet(w io.Writer) (*os.File, error) {
+	if f, ok := w.(*os.File); ok {
+		return f, nil
+	}
+	outlet, inlet, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	r := &relay{inlet, outlet, make(chan error, 1)}
+	*rs = append(*rs, r)
+	go func() {
+		err := copyPipe(w, outlet)
+		// If w has failed, the command's next write fails too. A reader that has
+		// gone, as head does, is the command's business and no loss.
+		_ = outlet.Close()
+		if readerGone(err) {
+			err = nil
+		}
+		r.done <- err
+	}()
+	return inlet, nil
+}
+
+// closeInlets leaves the command as the only writer, so that its end is seen.
+func (rs *relays) closeInlets() {
+	for _, r := range *rs {
+		_ = r.inlet.Close()
+	}
+}
+
+// finish delivers what is in the pipes. It does not wait for them to close, since a
+// daemon that has left the group may hold them for ever. It waits for a slow
+// writer until shortly after hurry ends.
+func (rs *relays) finish(hurry context.Context) error {
+	var first error
+	for _, r := range *rs {
+		if err := r.finish(hurry); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+func (r *relay) finish(hurry context.Context) error {
+	// The pipe is nearly always closed, and then the first turn is the last.
+	const turn = 50 * time.Millisecond
+	for hurried := time.Duration(0); hurried < linger; {
+		select {
+		case err := <-r.done:
+			return err
+		case <-time.After(turn):
+			stopWaiting(r.outlet)
+		}
+		if hurry.Err() != nil {
+			hurried += turn
+		}
+	}
+	return errUnread
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -167,9 +168,38 @@ func TestUnreachableWorkerDiesAndIsFollowedAgainEvenAfterA404(t *testing.T) {
 	testkit.Await(t, sub, engine.CauseRevived)
 	rcv.Close()
 	testkit.ErrorIs(t, rcv.Err(), engine.ErrClosed)
-	testkit.Contains(t, log.String(), "following a worker again")
+	testkit.Contains(t, log.String(), "reached a worker")
 	testkit.Equal(t, strings.Count(log.String(), "answered 404"), 1)
 	testkit.Equal(t, strings.Contains(log.String(), "hunter2"), false)
+}
+
+func TestSilentLinkIsReplacedBeforeTheWorkerIsBlamed(t *testing.T) {
+	for _, c := range []struct {
+		engine time.Duration
+		beat   string
+		want   time.Duration // from one connection to the next, at most
+	}{
+		{5 * time.Second, `{"id": "w"}`, 8750 * time.Millisecond},
+		{time.Second, `{"id": "w"}`, 2750 * time.Millisecond},
+		{time.Second, `{"id": "w", "interval_ms": 2000}`, 3750 * time.Millisecond},
+		{time.Second, `{"id": "w", "interval_ms": 60000}`, 8250 * time.Millisecond},
+		{time.Second, `{"id": "w", "goodbye": true}`, 8250 * time.Millisecond},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			eng := testkit.Engine(t, engine.Config{Interval: c.engine})
+			sub, connected := eng.Subscribe(), make(chan time.Time, 3)
+			receive(t, pipeURL, eng, sse.ReceiverConfig{Client: pipeClient(func() bool { return false }, func(ctx context.Context, w io.Writer) {
+				connected <- time.Now()
+				fmt.Fprintf(w, "event: beat\ndata: %s\n\n", c.beat)
+				<-ctx.Done()
+			})})
+			first := <-connected
+			if gap := (<-connected).Sub(first); gap > c.want || gap < c.want-250*time.Millisecond {
+				t.Errorf("after %s the link was replaced in %v, want just under %v", c.beat, gap, c.want)
+			}
+			testkit.Equal(t, len(sub.Drain()), 1)
+		})
+	}
 }
 
 func TestGoodbyeWaitsForAFollower(t *testing.T) {

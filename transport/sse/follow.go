@@ -88,7 +88,7 @@ func Follow(ctx context.Context, rawURL string, cfg FollowConfig) iter.Seq2[Even
 // A follower is one reader's place in a feed.
 type follower struct {
 	url   *url.URL
-	cfg   FollowConfig  // its Cursor moves on
+	cfg   FollowConfig  // its Cursor moves on, and a Receiver adjusts its Silence
 	retry time.Duration // what the feed has asked for, if anything
 }
 
@@ -130,11 +130,11 @@ func (f *follower) run(ctx context.Context, yield func(Event) bool) error {
 func (f *follower) read(ctx context.Context, yield func(Event) bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	dog := newWatchdog(f.cfg.Clock, f.cfg.Silence, func() { cancel(fmt.Errorf("%w for %v", ErrSilent, f.cfg.Silence)) })
+	dog := newWatchdog(f.cfg.Clock, f.cfg.Silence, func() { cancel(ErrSilent) })
 	defer dog.stop()
 	explain := func(err error) error {
-		if cause := context.Cause(ctx); errors.Is(cause, ErrSilent) {
-			err = cause
+		if errors.Is(context.Cause(ctx), ErrSilent) {
+			err = fmt.Errorf("%w for %v", ErrSilent, f.cfg.Silence)
 		}
 		return fmt.Errorf("%s: %w", f.url.Host, err)
 	}
@@ -159,6 +159,7 @@ func (f *follower) read(ctx context.Context, yield func(Event) bool) error {
 		case !yield(ev):
 			return errDone
 		}
+		dog.setLimit(f.cfg.Silence)
 	}
 	return explain(ctx.Err())
 }

@@ -142,7 +142,7 @@ func read[T any](t *testing.T, follow func(context.Context, string, sse.FollowCo
 			}
 		}
 	}()
-	t.Cleanup(func() { take(t, r.ended) })
+	t.Cleanup(func() { _ = take(t, r.ended) })
 	return r
 }
 

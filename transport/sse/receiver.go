@@ -28,11 +28,6 @@ type ReceiverConfig struct {
 	// Interval is how often the worker beats if it does not declare it.
 	Interval time.Duration
 
-	// Silence is how long the link may carry nothing before it is replaced. Zero
-	// means 7.5 s, half as long again as a heartbeat period, so that a link which
-	// died unannounced is replaced before a 15 s timeout blames the worker.
-	Silence time.Duration
-
 	// Reconnect is as in [FollowConfig]. Zero means 1 s, which is within a
 	// worker's wait to say goodbye, or a quarter of the engine's Timeout less its
 	// Interval if that is shorter.
@@ -45,17 +40,24 @@ type ReceiverConfig struct {
 // A Receiver follows one worker's beats into an engine. A link to a single worker
 // is never blind: while it is down, the worker's streams are silent.
 type Receiver struct {
+	engine engine.Config
 	source *engine.Source
 	scope  string
 	log    *slog.Logger
 	cancel context.CancelFunc
 	done   sync.WaitGroup
 
+	// These belong to its goroutine.
+	follower *follower
+	interval time.Duration // the longest that the worker is known to take between beats
+	logged   time.Time     // when the present outage was last logged; zero if there is none
+
 	mu  sync.Mutex
 	err error
-
-	logged time.Time // when the present outage was last logged; zero if there is none
 }
+
+// longestSilence is all that a link is allowed, since an idle one has heartbeats.
+const longestSilence = defaultHeartbeat * 3 / 2
 
 // Receive starts to follow the beats at rawURL. It does not wait for the worker,
 // and never gives up on it: not even after a 404, since a worker must not stay
@@ -64,7 +66,6 @@ func Receive(rawURL string, eng *engine.Engine, cfg ReceiverConfig) (*Receiver, 
 	ec := eng.Config()
 	f, err := newFollower(rawURL, FollowConfig{
 		Client: cfg.Client, Header: cfg.Header, Clock: ec.Clock,
-		Silence:   cmp.Or(cfg.Silence, defaultHeartbeat*3/2),
 		Reconnect: cmp.Or(cfg.Reconnect, max(min((ec.Timeout-ec.Interval)/4, time.Second), time.Millisecond)),
 	})
 	if err != nil {
@@ -79,11 +80,15 @@ func Receive(rawURL string, eng *engine.Engine, cfg ReceiverConfig) (*Receiver, 
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &Receiver{source: source, scope: cfg.ID, log: ec.Logger.With("source", name), cancel: cancel, err: transport.ErrDisconnected}
+	r := &Receiver{
+		engine: ec, source: source, scope: cfg.ID, log: ec.Logger.With("source", name), cancel: cancel,
+		follower: f, interval: max(ec.Interval, cfg.Interval), err: transport.ErrDisconnected,
+	}
 	f.cfg.OnConnect = func() { r.setErr(nil) }
-	f.cfg.OnRetry = func(err error, _ time.Duration) { r.lost(err, ec.Clock.Now()) }
+	f.cfg.OnRetry = func(err error, _ time.Duration) { r.lost(err) }
 	r.done.Go(func() {
 		for ctx.Err() == nil {
+			f.cfg.Silence = longestSilence
 			f.pause(ctx, f.read(ctx, r.take))
 		}
 		r.setErr(fmt.Errorf("receiver: %w", engine.ErrClosed))
@@ -95,22 +100,43 @@ func (r *Receiver) take(ev Event) bool {
 	if ev.Name != beatEvent {
 		return true
 	}
+	beats, err := wire.Decode([]byte(ev.Data))
+	if err != nil {
+		r.source.Refuse(err)
+		return true
+	}
+	for _, b := range beats {
+		r.expectNext(b)
+	}
 	// The engine counts and logs what it refuses.
-	if errors.Is(wire.Deliver(r.source, r.scope, []byte(ev.Data)), engine.ErrClosed) {
+	if errors.Is(wire.Observe(r.source, r.scope, beats), engine.ErrClosed) {
 		r.cancel()
 	}
 	if !r.logged.IsZero() {
 		r.logged = time.Time{}
-		r.log.Info("vitals: following a worker again")
+		r.log.Info("vitals: reached a worker")
 	}
 	return true
 }
 
+// expectNext gives up on the link when the beat after b is halfway from due to
+// fatal, so that a link which died unannounced is replaced before the worker is
+// blamed for it.
+func (r *Receiver) expectNext(b engine.Beat) {
+	r.interval = min(max(r.interval, b.Interval), longestSilence)
+	silence := min(r.interval+(r.engine.Timeout-r.engine.Interval)/2, longestSilence)
+	if b.Goodbye {
+		silence = longestSilence
+	}
+	r.follower.cfg.Silence = silence
+}
+
 // lost logs an outage when it starts or turns into a refusal, and every ten minutes.
-func (r *Receiver) lost(err error, now time.Time) {
+func (r *Receiver) lost(err error) {
 	if errors.Is(err, engine.ErrTooLarge) {
 		r.source.Refuse(err)
 	}
+	now := r.engine.Clock.Now()
 	refused := errors.Is(err, ErrRefused) && !errors.Is(r.Err(), ErrRefused)
 	if refused || r.logged.IsZero() || now.Sub(r.logged) >= 10*time.Minute {
 		r.logged = now

@@ -19,10 +19,10 @@ const lastLook = 250 * time.Millisecond
 // waiting from the start, so that it also covers the dial and the headers.
 type watchdog struct {
 	clock clock.Clock
-	limit time.Duration
 	body  io.Reader
 
 	mu        sync.Mutex
+	limit     time.Duration
 	heard     time.Time
 	waiting   bool
 	stopTimer func() bool
@@ -30,10 +30,10 @@ type watchdog struct {
 }
 
 func newWatchdog(clk clock.Clock, limit time.Duration, giveUp func()) *watchdog {
-	d := &watchdog{clock: clk, limit: limit, giveUp: time.AfterFunc(time.Hour, giveUp)}
+	d := &watchdog{clock: clk, limit: limit, heard: clk.Now(), giveUp: time.AfterFunc(time.Hour, giveUp)}
 	d.change(func() {
 		d.waiting = true
-		d.restart()
+		d.arm()
 	})
 	return d
 }
@@ -58,15 +58,25 @@ func (d *watchdog) stop() {
 	})
 }
 
-func (d *watchdog) hear() {
-	d.waiting = false
-	d.stopTimer()
-	d.restart()
+func (d *watchdog) setLimit(limit time.Duration) {
+	d.change(func() {
+		if limit != d.limit {
+			d.limit = limit
+			d.arm()
+		}
+	})
 }
 
-func (d *watchdog) restart() {
-	d.heard = d.clock.Now()
-	d.stopTimer = tick.After(d.clock, d.limit, func() { d.change(func() {}) })
+func (d *watchdog) hear() {
+	d.heard, d.waiting = d.clock.Now(), false
+	d.arm()
+}
+
+func (d *watchdog) arm() {
+	if d.stopTimer != nil {
+		d.stopTimer()
+	}
+	d.stopTimer = tick.After(d.clock, d.limit-d.clock.Since(d.heard), func() { d.change(func() {}) })
 }
 
 // change runs f under the lock, and then judges the link.

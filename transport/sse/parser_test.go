@@ -39,6 +39,7 @@ var rules = map[string]struct {
 	"a field needs no colon":      {text: "data\n\ndata\ndata\n\n", want: []Event{{"message", "", ""}, {"message", "\n", ""}}},
 	"one mark is dropped":         {text: "\uFEFFdata: a\n\n\uFEFFdata: b\n\n", want: []Event{{"message", "a", ""}}},
 	"a second mark is not":        {text: "\uFEFF\uFEFFdata: a\n\n"},
+	"nor one after a blank line":  {text: "\n\uFEFFdata: a\n\n"},
 	"comments and strange fields": {text: ": hi\nData: x\ndata : x\n data: x\ndata: a\n\n", want: []Event{{"message", "a", ""}}},
 	"a name lasts one event":      {text: "event: x\nevent: y\ndata: a\n\ndata: b\n\n", want: []Event{{"y", "a", ""}, {"message", "b", ""}}},
 	"no data, no event":           {text: "event: x\n\ndata: a\n\n", want: []Event{{"message", "a", ""}}},
@@ -100,6 +101,9 @@ func TestParserLimitsDataAndNotKeepAlives(t *testing.T) {
 // byGoSSE reads text with an independent parser. That one also yields events with
 // no data, which the standard drops, so empty ones are left out of comparisons.
 func byGoSSE(t *testing.T, text string) (events []Event) {
+	if strings.IndexAny(text, "\r\n") == 0 {
+		text = ":" + text // go-sse skips blank lines before it looks for a byte order mark
+	}
 	for ev, err := range gosse.Read(strings.NewReader(text), &gosse.ReadConfig{MaxEventSize: len(text) + 64}) {
 		testkit.Must(t, err)
 		events = append(events, Event{cmp.Or(ev.Type, "message"), ev.Data, ev.LastEventID})

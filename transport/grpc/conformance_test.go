@@ -10,7 +10,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	transporttest.Run(t, func(t *testing.T, eng *engine.Engine) transporttest.Link {
-		_, svc, addr := serveTCP(t, eng, "127.0.0.1:0")
+		svc, addr := serveTCP(t, eng)
 		proxy := testkit.NewProxy(t, addr)
 		snd := newSender(t, connect(t, proxy.Addr()))
 		return transporttest.Link{

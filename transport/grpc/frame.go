@@ -110,6 +110,3 @@ func timeFromProto(p *timestamppb.Timestamp) time.Time {
 	}
 	return p.AsTime()
 }
-
-func toMillis(d time.Duration) uint64    { return uint64(d.Milliseconds()) }
-func fromMillis(ms uint64) time.Duration { return time.Duration(ms) * time.Millisecond }

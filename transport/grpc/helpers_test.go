@@ -41,12 +41,12 @@ type monitor struct {
 func newMonitor(t *testing.T, ecfg engine.Config, cfg Config, opts ...grpc.ServerOption) *monitor {
 	m := &monitor{t: t, eng: testkit.Engine(t, ecfg), cfg: cfg, opts: opts}
 	m.start()
-	t.Cleanup(func() { m.heal(); m.stop() })
+	t.Cleanup(m.stop)
 	return m
 }
 
 func (m *monitor) start() {
-	srv, listener := grpc.NewServer(append(m.opts, grpc.ChainStreamInterceptor(m.count))...), bufconn.Listen(32<<10)
+	srv, listener := grpc.NewServer(append(m.opts, grpc.ChainStreamInterceptor(m.count))...), bufconn.Listen(4<<10)
 	svc, err := Register(srv, m.eng, m.cfg)
 	testkit.Must(m.t, err)
 	m.srv, m.svc = srv, svc
@@ -106,6 +106,7 @@ func (c heldConn) Write(p []byte) (int, error) { c.hold(); return c.Conn.Write(p
 
 // connect returns a connection with gRPC's default backoff and keepalive.
 func (m *monitor) connect(opts ...grpc.DialOption) *grpc.ClientConn {
+	defer m.t.Cleanup(m.heal) // a held connection cannot close
 	return connect(m.t, "passthrough:///monitor", append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		var listener *bufconn.Listener
 		m.locked(func() { listener = m.listener })
@@ -125,17 +126,20 @@ func connect(tb testing.TB, target string, opts ...grpc.DialOption) *grpc.Client
 	return conn
 }
 
-// serveTCP serves eng on loopback.
-func serveTCP(tb testing.TB, eng *engine.Engine, addr string) (*grpc.Server, *Service, string) {
+// serveTCP serves eng on loopback, beside any other services.
+func serveTCP(tb testing.TB, eng *engine.Engine, others ...func(*grpc.Server)) (*Service, string) {
 	tb.Helper()
-	listener, err := net.Listen("tcp", addr)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(tb, err)
 	srv := grpc.NewServer()
 	svc, err := Register(srv, eng, Config{})
 	testkit.Must(tb, err)
+	for _, register := range others {
+		register(srv)
+	}
 	go func() { _ = srv.Serve(listener) }()
 	tb.Cleanup(srv.Stop)
-	return srv, svc, listener.Addr().String()
+	return svc, listener.Addr().String()
 }
 
 func newSender(tb testing.TB, conn *grpc.ClientConn) *Sender {

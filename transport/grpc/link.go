@@ -44,9 +44,9 @@ type link struct {
 
 // A delivery is one batch on its way.
 type delivery struct {
-	batch *vitalspb.Batch
-	ack   *vitalspb.Ack // set before acked is closed
-	acked chan struct{}
+	origins []origin
+	ack     *vitalspb.Ack // set before acked is closed
+	acked   chan struct{}
 }
 
 func noAnswer(d time.Duration) error { return fmt.Errorf("no answer from the monitor within %v", d) }
@@ -76,14 +76,14 @@ func dial(ctx context.Context, c client, last pace, book *verdicts) (*link, pace
 }
 
 // write sends a batch without waiting for the answers to earlier ones.
-func (l *link) write(ctx context.Context, batch *vitalspb.Batch) (*delivery, error) {
+func (l *link) write(ctx context.Context, b batch) (*delivery, error) {
 	select {
 	case l.turn <- struct{}{}:
 		defer func() { <-l.turn }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	d := &delivery{batch: batch, acked: make(chan struct{})}
+	d := &delivery{origins: b.origins, acked: make(chan struct{})}
 	l.mu.Lock()
 	if l.unacked = append(l.unacked, d); len(l.unacked) == 1 {
 		l.quiet = 0
@@ -101,7 +101,7 @@ func (l *link) write(ctx context.Context, batch *vitalspb.Batch) (*delivery, err
 			l.end(errors.New("the monitor is not reading"))
 		}
 	})()
-	_ = l.stream.SendMsg(batch) // read gets the real error
+	_ = l.stream.SendMsg(b.message()) // read gets the real error
 	return d, nil
 }
 
@@ -127,10 +127,10 @@ func (l *link) read(p pace, book *verdicts) error {
 			return err
 		}
 		d := l.takeOldest()
-		if d == nil || len(ack.GetStates()) != len(d.batch.GetBeats()) {
+		if d == nil || len(ack.GetStates()) != len(d.origins) {
 			return errors.New("an acknowledgement does not match its batch")
 		}
-		book.record(d.batch.GetBeats(), ack, time.Duration(p))
+		book.record(d.origins, ack, time.Duration(p))
 		d.ack = ack
 		close(d.acked)
 	}
@@ -164,7 +164,7 @@ func (l *link) guard(p pace) {
 		if due && quiet > p.patience() {
 			l.end(noAnswer(p.patience()))
 		} else if !due && quiet >= p.idle() {
-			l.wg.Go(func() { _, _ = l.write(l.ctx, new(vitalspb.Batch)) }) // it may have to wait its turn
+			l.wg.Go(func() { _, _ = l.write(l.ctx, batch{}) }) // it may have to wait its turn
 		}
 	}
 }

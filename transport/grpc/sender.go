@@ -12,13 +12,7 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
-	"github.com/vitals/vitals/transport/wire"
-	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
-
-// maxBatch is the size in bytes of the largest message that a Sender writes. It is
-// small so that answers keep coming on a slow link, and fits a host's own limit.
-const maxBatch = 64 << 10
 
 var errSenderClosed = fmt.Errorf("the gRPC sender is %w", engine.ErrClosed)
 
@@ -102,7 +96,7 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	batches, bad := wire.Batches(beats, maxBatch)
+	batches, bad := encode(beats)
 	if len(batches) == 0 {
 		return bad
 	}
@@ -129,14 +123,14 @@ func (s *Sender) after(ctx context.Context, p *phase) *phase {
 	}
 }
 
-func (s *Sender) deliver(ctx context.Context, p *phase, batches []*vitalspb.Batch) error {
+func (s *Sender) deliver(ctx context.Context, p *phase, batches []batch) error {
 	if p.link == nil {
 		return p.err
 	}
 	deliveries := make([]*delivery, len(batches))
-	for i, batch := range batches {
+	for i, b := range batches {
 		var err error
-		if deliveries[i], err = p.link.write(ctx, batch); err != nil {
+		if deliveries[i], err = p.link.write(ctx, b); err != nil {
 			return s.explain(err)
 		}
 	}
@@ -162,7 +156,7 @@ func (s *Sender) deliver(ctx context.Context, p *phase, batches []*vitalspb.Batc
 // resendGoodbyes tries again with the goodbyes among beats, which failed in phase p.
 func (s *Sender) resendGoodbyes(ctx context.Context, p *phase, beats []engine.Beat, failure error) error {
 	goodbyes := slices.DeleteFunc(slices.Clone(beats), func(b engine.Beat) bool { return !b.Goodbye })
-	batches, _ := wire.Batches(goodbyes, maxBatch) // Send has the errors
+	batches, _ := encode(goodbyes) // Send has the errors
 	if len(batches) == 0 {
 		return failure
 	}

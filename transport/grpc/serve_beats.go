@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport/wire"
@@ -25,11 +26,11 @@ func (s *Service) beat(stream grpc.ServerStream) error {
 	limit := max(timeout, 3*s.cfg.Interval)
 	return s.supervise(limit, func(extend func(time.Duration)) error {
 		for {
-			batch := new(vitalspb.Batch)
-			if err := stream.RecvMsg(batch); err != nil {
+			message := new(emptypb.Empty)
+			if err := stream.RecvMsg(message); err != nil {
 				return s.unread(err)
 			}
-			ack, slowest, err := s.answer(stream.Context(), batch.GetBeats())
+			ack, slowest, err := s.answer(stream.Context(), message.ProtoReflect().GetUnknown())
 			if err != nil {
 				return err
 			}
@@ -43,7 +44,7 @@ func (s *Service) beat(stream grpc.ServerStream) error {
 	})
 }
 
-// unread counts a message that gRPC refused, and returns the call's result.
+// unread counts a message that could not be read, and returns the call's result.
 func (s *Service) unread(err error) error {
 	switch st := status.Convert(err); {
 	case errors.Is(err, io.EOF):
@@ -56,40 +57,45 @@ func (s *Service) unread(err error) error {
 	return err
 }
 
-// answer gives beats to the engine. It also returns the longest interval that any
-// of those taken declares.
-func (s *Service) answer(ctx context.Context, beats []*vitalspb.Beat) (ack *vitalspb.Ack, slowest time.Duration, err error) {
-	ack = &vitalspb.Ack{States: make([]vitalspb.State, len(beats))}
-	refuse := func(i int, refusal error) {
+// answer gives a batch to the engine. It also returns the longest interval that any
+// beat taken declares.
+func (s *Service) answer(ctx context.Context, data []byte) (ack *vitalspb.Ack, slowest time.Duration, err error) {
+	if len(data) > wire.MaxMessage {
+		return nil, 0, s.unread(status.Errorf(codes.ResourceExhausted, "the batch has over %d bytes", wire.MaxMessage))
+	}
+	ack = &vitalspb.Ack{States: make([]vitalspb.State, 0, len(data)/32)}
+	note := func(state engine.State, refusal error) {
 		if errors.Is(refusal, engine.ErrClosed) {
 			err = errShutdown
-		} else if len(ack.Refusals) < maxRefusals {
-			ack.Refusals = append(ack.Refusals, refusalToProto(i, refusal))
+		} else if refusal != nil && len(ack.Refusals) < maxRefusals {
+			ack.Refusals = append(ack.Refusals, refusalToProto(len(ack.States), refusal))
 		}
+		ack.States = append(ack.States, vitalspb.State(state))
 	}
 
 	// Beats go to the engine in runs, which share one reading of its clock.
-	var buffer [32]engine.Beat
-	run, first := buffer[:0], 0
-	flush := func(next int) {
-		s.source.ObserveEach(run, func(i int, state engine.State, refusal error) {
-			if ack.States[first+i] = vitalspb.State(state); refusal != nil {
-				refuse(first+i, refusal)
-			} else {
+	var run [16]engine.Beat
+	n := 0
+	flush := func() {
+		s.source.ObserveEach(run[:n], func(i int, state engine.State, refusal error) {
+			if note(state, refusal); refusal == nil {
 				slowest = max(slowest, run[i].Interval)
 			}
 		})
-		run, first = run[:0], next
+		n = 0
 	}
-	for i, p := range beats {
-		if refusal := s.authorize(ctx, p.GetId()); refusal != nil {
-			flush(i + 1)
-			refuse(i, refusal)
-		} else if run = append(run, wire.FromProto(p)); len(run) == len(buffer) {
-			flush(i + 1)
+	beats := newScanner(data)
+	for beats.next(&run[n]) {
+		if refusal := s.authorize(ctx, run[n].ID); refusal != nil {
+			flush()
+			note(0, refusal)
+		} else if n++; n == len(run) {
+			flush()
 		}
 	}
-	flush(len(beats))
+	if flush(); beats.broken {
+		return nil, 0, s.unread(status.Error(codes.Internal, "the batch is not valid protobuf")) // gRPC's own code for that
+	}
 	return ack, slowest, err
 }
 

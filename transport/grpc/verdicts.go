@@ -28,8 +28,8 @@ type verdict struct {
 
 func newVerdicts() *verdicts { return &verdicts{epoch: time.Now(), latest: map[string]verdict{}} }
 
-// record takes an Ack that has a state for each of beats.
-func (v *verdicts) record(beats []*vitalspb.Beat, ack *vitalspb.Ack, timeout time.Duration) {
+// record takes an Ack that has a state for each of origins.
+func (v *verdicts) record(origins []origin, ack *vitalspb.Ack, timeout time.Duration) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	now := time.Since(v.epoch)
@@ -37,15 +37,15 @@ func (v *verdicts) record(beats []*vitalspb.Beat, ack *vitalspb.Ack, timeout tim
 		v.prune(now)
 	}
 	refusals := ack.GetRefusals()
-	for i, b := range beats {
+	for i, o := range origins {
 		answer := verdict{state: engine.State(ack.States[i])}
 		if len(refusals) > 0 && int(refusals[0].GetIndex()) == i {
 			answer.refusal, refusals = refusals[0], refusals[1:]
 		}
-		if !b.GetGoodbye() {
-			answer.expiry = now + max(timeout, 3*fromMillis(b.GetIntervalMs()))
+		if !o.leaving {
+			answer.expiry = now + max(timeout, 3*o.interval)
 		}
-		v.latest[b.GetId()] = answer
+		v.latest[o.id] = answer
 	}
 }
 

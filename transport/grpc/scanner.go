@@ -1,0 +1,128 @@
+package vitalsgrpc
+
+import (
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// A scanner reads a batch. It leaves the checks of each beat to the engine, so that
+// text that is not UTF-8 does not cost the whole call.
+type scanner struct {
+	data   []byte
+	copied string // of data, once, for all its strings to share
+	pos    int
+	broken bool
+
+	// The field last scanned. If it is delimited, it is data[start:pos].
+	tag, number uint64
+	start       int
+}
+
+func newScanner(data []byte) *scanner { return &scanner{data: data, copied: string(data)} }
+
+// next reads the next beat into b, reusing its maps. When it reports false, the batch
+// has ended or is broken.
+func (s *scanner) next(b *engine.Beat) bool {
+	for s.scan(len(s.data)) {
+		if s.tag == tagBeat {
+			clear(b.Labels)
+			clear(b.Gauges)
+			*b = engine.Beat{Labels: b.Labels, Gauges: b.Gauges}
+			for end := s.enter(); s.scan(end); {
+				s.fill(b)
+			}
+			return !s.broken
+		}
+	}
+	return false
+}
+
+func (s *scanner) fill(b *engine.Beat) {
+	switch s.tag {
+	case tagID:
+		b.ID = s.text()
+	case tagIncarnation:
+		b.Incarnation = s.number
+	case tagSeq:
+		b.Seq = s.number
+	case tagInterval:
+		b.Interval = fromMillis(s.number)
+	case tagProgress:
+		b.Progress = s.number
+	case tagActivity:
+		b.Activity = s.text()
+	case tagIdle:
+		b.Idle = s.number != 0
+	case tagWaiting:
+		b.Waiting = s.number != 0
+	case tagStalled:
+		b.Stalled = fromMillis(s.number)
+	case tagGoodbye:
+		b.Goodbye = s.number != 0
+	case tagError:
+		b.Error = s.text()
+	case tagLabel:
+		name, text, _ := s.entry()
+		put(&b.Labels, name, text)
+	case tagGauge:
+		name, _, reading := s.entry()
+		put(&b.Gauges, name, reading)
+	}
+}
+
+func put[V string | float64](m *map[string]V, name string, value V) {
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[name] = value
+}
+
+func (s *scanner) entry() (name, text string, reading float64) {
+	for end := s.enter(); s.scan(end); {
+		switch s.tag {
+		case tagName:
+			name = s.text()
+		case tagText:
+			text = s.text()
+		case tagReading:
+			reading = math.Float64frombits(s.number)
+		}
+	}
+	return name, text, reading
+}
+
+func (s *scanner) text() string { return s.copied[s.start:s.pos] }
+
+// enter steps into the field last scanned, and returns its end.
+func (s *scanner) enter() (end int) {
+	s.pos, end = s.start, s.pos
+	return end
+}
+
+// scan reads one field, unless it has come to end.
+func (s *scanner) scan(end int) bool {
+	if s.broken || s.pos == end {
+		return false
+	}
+	var n int
+	if s.tag, n = protowire.ConsumeVarint(s.data[s.pos:end]); n >= 0 {
+		s.pos += n
+		switch rest := s.data[s.pos:end]; s.tag & 7 {
+		case varint:
+			s.number, n = protowire.ConsumeVarint(rest)
+		case fixed64:
+			s.number, n = protowire.ConsumeFixed64(rest)
+		case delimited:
+			rest, n = protowire.ConsumeBytes(rest)
+			s.start = s.pos + n - len(rest)
+		default:
+			field, kind := protowire.DecodeTag(s.tag)
+			n = protowire.ConsumeFieldValue(field, kind, rest)
+		}
+	}
+	s.pos, s.broken = s.pos+n, n < 0
+	return !s.broken
+}

@@ -28,9 +28,7 @@ func newScanner(data []byte) *scanner { return &scanner{data: data, copied: stri
 func (s *scanner) next(b *engine.Beat) bool {
 	for s.scan(len(s.data)) {
 		if s.tag == tagBeat {
-			clear(b.Labels)
-			clear(b.Gauges)
-			*b = engine.Beat{Labels: b.Labels, Gauges: b.Gauges}
+			*b = engine.Beat{Labels: emptied(b.Labels), Gauges: emptied(b.Gauges)}
 			for end := s.enter(); s.scan(end); {
 				s.fill(b)
 			}
@@ -71,6 +69,15 @@ func (s *scanner) fill(b *engine.Beat) {
 		name, _, reading := s.entry()
 		put(&b.Gauges, name, reading)
 	}
+}
+
+// emptied drops a map that has grown large, since each later clear would cost its size.
+func emptied[V string | float64](m map[string]V) map[string]V {
+	if len(m) > 32 {
+		return nil
+	}
+	clear(m)
+	return m
 }
 
 func put[V string | float64](m *map[string]V, name string, value V) {

@@ -30,12 +30,12 @@ type runMonitor struct {
 
 func startRunMonitor(t *testing.T, ca string, args ...string) *runMonitor {
 	t.Helper()
-	m := &runMonitor{process: startServe(t, append(args, "--token="+runToken)...)}
+	m := &runMonitor{process: startServe(t, append(args, "--token="+runToken, "--grpc=127.0.0.1:0")...)}
 	m.client = client{server: m.url("HTTP"), login: login{token: runToken, ca: ca}}
 	return m
 }
 
-func (m *runMonitor) urls() []string { return []string{m.url("NATS"), m.url("HTTP")} }
+func (m *runMonitor) urls() []string { return []string{m.url("NATS"), m.url("HTTP"), m.url("gRPC")} }
 
 // await waits for a stream whose id starts with prefix to have a state, and returns
 // its JSON.

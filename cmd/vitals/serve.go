@@ -159,6 +159,9 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 func logEvents(events *engine.Subscription, log *slog.Logger) {
 	ctx := context.Background()
 	for ev := range events.Events(ctx) {
+		if ev.Cause == engine.CauseRestored {
+			continue // the store logs how many
+		}
 		level := slog.LevelInfo
 		if ev.To == engine.Dead || ev.To == engine.Stuck || ev.Blind ||
 			ev.Cause == engine.CauseConflict || ev.Cause == engine.CauseMassSilence {

@@ -4,13 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
-	"time"
 
-	"github.com/gofrs/flock"
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
@@ -47,23 +42,6 @@ func (o *storeOptions) check(n *natsOptions) error {
 // one that beats over HTTP, belongs in none of their buckets.
 func (o *serveOptions) usesDataDir() bool { return !o.store.shared || o.nats.partitions != nil }
 
-func (m *monitor) lockDataDir(o *serveOptions) error {
-	if !o.usesDataDir() {
-		return nil
-	}
-	if err := os.MkdirAll(o.store.dir, 0o700); err != nil {
-		return err
-	}
-	lock := flock.New(filepath.Join(o.store.dir, "lock"))
-	if got, err := lock.TryLock(); err != nil {
-		return err
-	} else if !got {
-		return fmt.Errorf("another vitals serve is using %s; give each its own", o.store.dir)
-	}
-	m.onStop(func() { _ = lock.Close() }) // the process's end would release it too
-	return nil
-}
-
 // openStores restores the table, and has its changes announced on nc and stored.
 func (m *monitor) openStores(ctx context.Context, o *serveOptions, nc *nats.Conn) error {
 	shared, local := o.store.config, store.Config{Bucket: "vitals", Name: "vitals"} // the lock keeps the name ours
@@ -72,30 +50,32 @@ func (m *monitor) openStores(ctx context.Context, o *serveOptions, nc *nats.Conn
 		local.Announce = shared.Announce
 	}
 	if !o.usesDataDir() {
-		return m.openStore(ctx, "--nats-store", nc, shared)
+		return storeError("--nats-store", m.openStore(ctx, nc, shared))
 	}
 	for _, p := range o.nats.partitions {
 		cfg := shared
 		cfg.Bucket, cfg.Keep = shared.Bucket+"-"+p.String(), p.Has
-		if err := m.openStore(ctx, "--nats-store", nc, cfg); err != nil {
-			return err
+		if err := m.openStore(ctx, nc, cfg); err != nil {
+			return storeError("--nats-store", err)
 		}
 		local.Bucket, local.Keep = "unpartitioned", o.nats.elsewhere
 	}
-	where := "--data-dir " + o.store.dir
-	private, err := m.embedJetStream(o.store.dir)
-	if err != nil {
-		return fmt.Errorf("%s: %w", where, err)
-	}
-	return m.openStore(ctx, where, private, local)
+	return storeError("--data-dir "+o.store.dir, m.openDataDir(ctx, o.store.dir, local))
 }
 
 var storeFlags = strings.NewReplacer("Bucket", "--store-bucket", "Copies", "--store-copies", "table full", "--max-streams is too low")
 
-func (m *monitor) openStore(ctx context.Context, where string, nc *nats.Conn, cfg store.Config) error {
+func storeError(flag string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %s", flag, storeFlags.Replace(err.Error()))
+}
+
+func (m *monitor) openStore(ctx context.Context, nc *nats.Conn, cfg store.Config) error {
 	st, err := store.Open(ctx, nc, m.eng, cfg)
 	if err != nil {
-		return fmt.Errorf("%s: %s", where, storeFlags.Replace(err.Error()))
+		return err
 	}
 	m.onStop(func() {
 		if err := st.Close(); err != nil {
@@ -103,30 +83,4 @@ func (m *monitor) openStore(ctx context.Context, where string, nc *nats.Conn, cf
 		}
 	})
 	return nil
-}
-
-// embedJetStream returns the only connection to a server that keeps its streams in
-// dir. The server has no port, so no worker can reach the store.
-func (m *monitor) embedJetStream(dir string) (*nats.Conn, error) {
-	before, err := os.ReadDir(filepath.Join(dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams"))
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	srv, err := m.embedNATS(&server.Options{DontListen: true, JetStream: true, StoreDir: dir, SyncInterval: time.Second})
-	if err != nil {
-		return nil, err
-	}
-	// The server skips a bucket that it cannot recover, and would create it anew.
-	found, err := srv.Jsz(nil)
-	if err != nil {
-		return nil, err
-	}
-	if found.Streams < len(before) {
-		return nil, errors.New("the store cannot be read, as logged above; restore it from a backup, or move it away to start empty")
-	}
-	nc, err := nats.Connect("", nats.InProcessServer(srv), nats.MaxReconnects(-1))
-	if err == nil {
-		m.onStop(nc.Close)
-	}
-	return nc, err
 }

@@ -23,6 +23,10 @@ const (
 	readBatch = 2000
 	// operationHeader marks a deleted key.
 	operationHeader = "KV-Operation"
+
+	// Server errors that the client has no name for.
+	codeUnavailable     jetstream.ErrorCode = 10008
+	codeBatchIncomplete jetstream.ErrorCode = 10176
 )
 
 // errOutrun is a commit that the server refused because the lease had changed.
@@ -34,6 +38,7 @@ type bucket struct {
 	nc       *nats.Conn
 	js       jetstream.JetStream
 	stream   jetstream.StreamConfig
+	used     bool          // it had been written to when it was opened
 	prefix   string        // of each key's subject
 	patience time.Duration // for one answer
 	markers  time.Duration // how long a deletion stays visible
@@ -68,6 +73,7 @@ func openBucket(ctx context.Context, nc *nats.Conn, cfg Config) (*bucket, error)
 	}
 	b := &bucket{
 		nc: nc, js: js, stream: stream.CachedInfo().Config, prefix: "$KV." + cfg.Bucket + ".",
+		used:     stream.CachedInfo().State.LastSeq > 0,
 		patience: max(cfg.Lease/2, 2*time.Second),
 		markers:  (10 * cfg.Lease).Truncate(time.Second) + time.Second,
 	}
@@ -195,8 +201,13 @@ func (b *bucket) commit(ctx context.Context, entries []entry, l lease, held uint
 		last.Header.Set("Nats-Batch-Commit", "1")
 	}
 	ack, err := b.js.PublishMsg(ctx, last, jetstream.WithExpectLastSequencePerSubject(held), jetstream.WithRetryAttempts(0))
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && strings.HasPrefix(api.Description, "wrong last sequence") {
-		return 0, errOutrun
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch api.ErrorCode {
+		case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+			return 0, errOutrun
+		case codeBatchIncomplete:
+			return 0, fmt.Errorf("JetStream could not keep a batch, as happens when its disk is full: %w", api)
+		}
 	}
 	if err != nil {
 		return 0, explain(b.nc, err)
@@ -220,6 +231,28 @@ func (b *bucket) currentLease() (l lease, seq uint64, err error) {
 	}
 	l, _ = decode[lease](msg.Data) // one that cannot be read is not ours
 	return l, msg.Sequence, nil
+}
+
+// checkUnused is for a bucket that reads as empty, which it may also do if the copy
+// that answered lags, or if all of it is lost.
+func (b *bucket) checkUnused() error {
+	if !b.used {
+		return nil
+	}
+	_, seq, err := b.currentLease()
+	if err == nil && seq == 0 {
+		return fmt.Errorf("%w: it is damaged: all that was written to it is missing", ErrUnreadable)
+	}
+	return err
+}
+
+// passing reports whether err is one that a cluster gives while it elects a leader.
+func passing(err error) bool {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == codeUnavailable {
+		return true
+	}
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
+		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
 }
 
 // explain adds the likely cause to a timeout: a server does not answer what its

@@ -29,13 +29,23 @@ func (s *Store) requestSubject() string { return "_VITALS." + s.cfg.Bucket }
 // follow returns a term once it has won the lease, or nil when ctx ends or the
 // engine proves to be closed.
 func (s *Store) follow(ctx context.Context) *term {
+	var outage time.Time // when the store last failed
 	for sleep(ctx, s.cfg.period()) {
 		var t *term
 		err := s.refresh(ctx)
 		switch {
 		case err != nil:
-		case s.mirror.lapsed():
+			outage = time.Now()
+		case s.mirror.lease.Holder == "":
 			t, err = s.takeOver(ctx)
+		case s.mirror.lapsed():
+			// A copy can answer reads in an outage, but nobody can renew a lease.
+			// So the holder gets its chance afterwards.
+			if _, _, err = s.bucket.currentLease(); err != nil {
+				outage = time.Now()
+			} else if time.Since(outage) > max(s.cfg.Lease, s.bucket.patience+s.cfg.period()) {
+				t, err = s.takeOver(ctx)
+			}
 		default:
 			err = s.forward(ctx)
 		}

@@ -34,6 +34,8 @@ type lease struct {
 	// Holder is empty once the leader has given the lease up.
 	Holder     string `json:"holder"`
 	DurationMS int64  `json:"duration_ms"`
+	// Streams is how many records the bucket has at least, or zero in mid-change.
+	Streams int `json:"streams"`
 	// Eras count forgotten streams, so that an id which comes back does not get
 	// its old event ids again. There are many so that each seldom changes.
 	Eras [64]uint64 `json:"eras"`

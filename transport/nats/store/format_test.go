@@ -73,6 +73,29 @@ func TestUnreadableBucketIsRefusedAndLeftAlone(t *testing.T) {
 	}
 }
 
+func TestMissingRecordsAreNoticed(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	beat(engine.Beat{ID: "kept"}, a)
+	beat(engine.Beat{ID: "lost"}, a)
+	a.stop()
+	stream, err := a.store.bucket.js.Stream(t.Context(), "KV_vitals")
+	testkit.Must(t, err)
+	for _, damage := range [][2]string{{streamKey("lost"), "1 of its 2 streams"}, {leaseKey, `"lease" is missing`}} {
+		testkit.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject("$KV.vitals."+damage[0])))
+		_, err = Open(t.Context(), r.nc, r.engine(engine.Config{}), Config{})
+		testkit.ErrorIs(t, err, ErrUnreadable, damage[1])
+	}
+	testkit.Must(t, r.kv().Delete(t.Context(), leaseKey)) // accepts the loss
+	a = r.start("a")
+	testkit.Equal(t, len(a.Streams()), 1)
+	a.stop()
+
+	testkit.Must(t, stream.Purge(t.Context()))
+	_, err = Open(t.Context(), r.nc, r.engine(engine.Config{}), Config{})
+	testkit.ErrorIs(t, err, ErrUnreadable, "all that was written")
+}
+
 func TestOpenNamesWhatIsWrong(t *testing.T) {
 	r := newRig(t)
 	js, err := jetstream.New(r.nc)

@@ -213,6 +213,7 @@ func (t *term) settle(ctx, waiting context.Context, rev uint64) error {
 			return fmt.Errorf("the last changes were not announced, and so not stored: %w", err)
 		}
 	}
+	t.mirror.lease.Streams = len(t.mirror.records)
 	t.writer.add(t.changes, t.mirror.lease, rev)
 	t.events, t.changes = nil, nil
 	return ctx.Err()

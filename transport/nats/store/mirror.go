@@ -32,9 +32,9 @@ func (m *mirror) get(id string) (r record, ok bool) {
 	return r, ok
 }
 
-// lapsed reports whether the lease may be taken. Only this replica's clock counts.
+// lapsed reports whether the lease has run out. Only this replica's clock counts.
 func (m *mirror) lapsed() bool {
-	return m.lease.Holder == "" || m.read.Sub(m.renewed) > time.Duration(m.lease.DurationMS)*time.Millisecond
+	return m.read.Sub(m.renewed) > time.Duration(m.lease.DurationMS)*time.Millisecond
 }
 
 // update reads what is new in b, and marks in touched the streams that were
@@ -54,6 +54,9 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 		next.seq = seq
 		return nil
 	})
+	if err == nil && afresh {
+		err = next.checkWhole()
+	}
 	if err != nil {
 		if afresh {
 			clear(touched) // none of it has reached m
@@ -75,9 +78,21 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 	return nil
 }
 
+// checkWhole notices damage to a server's files, whose entries it skips in silence.
+// An entry after the lease, such as an operator's deletion, waives the check.
+func (m *mirror) checkWhole() error {
+	switch n := len(m.records); {
+	case m.leaseSeq == 0 && n > 0:
+		return fmt.Errorf("%w: it is damaged: it has %d streams, but the key %q is missing", ErrUnreadable, n, leaseKey)
+	case m.leaseSeq == m.seq && n < m.lease.Streams:
+		return fmt.Errorf("%w: it is damaged: %d of its %d streams are missing", ErrUnreadable, m.lease.Streams-n, m.lease.Streams)
+	}
+	return nil
+}
+
 func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error) {
 	if e.key == leaseKey {
-		if m.leaseSeq, m.lease.Holder = seq, ""; e.value != nil {
+		if m.leaseSeq, m.lease = seq, (lease{}); e.value != nil {
 			m.lease, err = decode[lease](e.value)
 		}
 		return err

@@ -134,6 +134,27 @@ func TestFailingStoreStopsNoVerdict(t *testing.T) {
 	a.announced()
 }
 
+func TestFullStoreSaysSoAndCatchesUpOnceThereIsRoom(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	limit := func(bytes int64) {
+		cfg := a.store.bucket.stream
+		cfg.MaxBytes = bytes
+		_, err := a.store.bucket.js.UpdateStream(t.Context(), cfg)
+		testkit.Must(t, err)
+	}
+	limit(2000)
+	for i := range 20 {
+		beat(engine.Beat{ID: fmt.Sprint("w", i)}, a)
+	}
+	testkit.Equal(t, len(a.news()), 20)
+	testkit.Eventually(t, "the store fails", func() bool { return a.store.Err() != nil })
+	testkit.Contains(t, a.store.Err().Error(), "maximum bytes exceeded")
+	limit(-1)
+	a.stop()
+	testkit.Equal(t, len(r.start("a").Streams()), 20)
+}
+
 func TestEventsAreStoredOnlyOnceAnnounced(t *testing.T) {
 	r := newRig(t)
 	a := r.start("a")

@@ -28,6 +28,9 @@ import (
 // The bucket is left as it is.
 var ErrUnreadable = errors.New("unreadable store")
 
+// electionTime is how long Open waits for a cluster that is electing a leader.
+const electionTime = 15 * time.Second
+
 // Config configures a [Store]. The zero value works.
 type Config struct {
 	// Bucket names the key-value bucket, which is created if need be. Monitors
@@ -114,9 +117,12 @@ func Open(ctx context.Context, nc *nats.Conn, eng *engine.Engine, cfg Config) (*
 		return nil, err
 	}
 	s := &Store{eng: eng, cfg: cfg, log: eng.Config().Logger.With("bucket", cfg.Bucket)}
-	s.storing = fault{log: s.log, what: "reach the store"}
+	s.storing = fault{log: s.log, what: "use the store"}
 	s.speaking = fault{log: s.log, what: "announce events"}
 	t, err := s.open(ctx, nc)
+	for began := time.Now(); passing(err) && time.Since(began) < electionTime && sleep(ctx, 250*time.Millisecond); {
+		t, err = s.open(ctx, nc)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("bucket %s: %w", cfg.Bucket, err)
 	}
@@ -139,6 +145,11 @@ func (s *Store) open(ctx context.Context, nc *nats.Conn) (t *term, err error) {
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
+	if s.mirror.seq == 0 {
+		if err := s.bucket.checkUnused(); err != nil {
+			return nil, err
+		}
+	}
 	if err := s.bucket.enableBatches(ctx); err != nil {
 		return nil, err
 	}
@@ -151,7 +162,7 @@ func (s *Store) open(ctx context.Context, nc *nats.Conn) (t *term, err error) {
 			return t, err
 		}
 	}
-	s.log.Info("vitals: following", "leader", s.mirror.lease.Holder)
+	s.log.Info("vitals: following", "leader", s.mirror.lease.Holder, "streams", len(s.mirror.records))
 	return nil, nil
 }
 

@@ -17,6 +17,7 @@ func (s *Store) takeOver(ctx context.Context) (*term, error) {
 	l := m.lease
 	l.Version, l.Origin, l.Term = version, cmp.Or(l.Origin, rand.Text()), rand.Text()
 	l.Holder, l.DurationMS = s.cfg.Name, s.cfg.Lease.Milliseconds()
+	l.Streams = len(m.records)
 	began := time.Now()
 	seq, err := s.bucket.commit(ctx, nil, l, m.leaseSeq)
 	if errors.Is(err, errOutrun) {
@@ -68,7 +69,7 @@ func (t *term) replay() {
 
 // restore gives the engine each stored stream that it lacks or knows less well.
 func (s *Store) restore() error {
-	if s.mirror.leaseSeq == 0 && len(s.mirror.records) == 0 {
+	if s.mirror.leaseSeq == 0 {
 		return nil // nobody came before, so there is no gap and no revision to avoid
 	}
 	var streams []engine.Stream

@@ -54,12 +54,12 @@ func startWriter(s *Store, l lease, seq uint64, began time.Time) *writer {
 	return w
 }
 
-// add queues records, with nil for a deletion, and takes the eras of l.
+// add queues records, with nil for a deletion, and takes the counts of l.
 func (w *writer) add(records map[string][]byte, l lease, rev uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.Copy(w.queue, records)
-	w.lease.Eras, w.added = l.Eras, max(w.added, rev)
+	w.lease.Streams, w.lease.Eras, w.added = l.Streams, l.Eras, max(w.added, rev)
 	if len(records) > 0 {
 		select {
 		case w.wake <- struct{}{}:
@@ -140,7 +140,9 @@ func (w *writer) commit(closing bool) (more bool, err error) {
 		w.queue = map[string][]byte{} // a map never shrinks
 	}
 	w.mu.Unlock()
-	if closing && all {
+	if !all {
+		l.Streams = 0
+	} else if closing {
 		l.Holder = ""
 	}
 

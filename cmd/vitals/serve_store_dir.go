@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/transport/nats/store"
+)
+
+func (m *monitor) lockDataDir(o *serveOptions) error {
+	if !o.usesDataDir() {
+		return nil
+	}
+	if err := os.MkdirAll(o.store.dir, 0o700); err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(o.store.dir, "lock"))
+	if got, err := lock.TryLock(); err != nil {
+		return err
+	} else if !got {
+		return fmt.Errorf("another vitals serve is using %s; give each its own", o.store.dir)
+	}
+	m.onStop(func() { _ = lock.Close() }) // the process's end would release it too
+	return nil
+}
+
+// openDataDir opens the store in dir. A server cuts off what it cannot read in its
+// files, so they are copied first, and put back if the store proves unreadable.
+func (m *monitor) openDataDir(ctx context.Context, dir string, cfg store.Config) error {
+	files, spare := filepath.Join(dir, server.JetStreamStoreDir), filepath.Join(dir, "jetstream.starting")
+	if err := errors.Join(os.MkdirAll(files, 0o700), os.RemoveAll(spare)); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(spare, 0o700), os.CopyFS(spare, os.DirFS(files))); err != nil {
+		return errors.Join(err, os.RemoveAll(spare))
+	}
+	unreadable := false
+	m.onStop(func() { // after the server has stopped
+		if unreadable {
+			if err := errors.Join(os.RemoveAll(files), os.Rename(spare, files)); err != nil {
+				m.log.Error("cannot put the store's files back", "from", spare, "error", err)
+			}
+		}
+	})
+
+	nc, err := m.embedJetStream(dir)
+	if err == nil {
+		err = m.openStore(ctx, nc, cfg)
+	}
+	if unreadable = errors.Is(err, store.ErrUnreadable); unreadable {
+		return fmt.Errorf("%w; the files are unchanged, and to start empty you can move them away", err)
+	}
+	return errors.Join(err, os.RemoveAll(spare))
+}
+
+// embedJetStream returns the only connection to a server that keeps its streams in
+// dir. The server has no port, so no worker can reach the store.
+func (m *monitor) embedJetStream(dir string) (*nats.Conn, error) {
+	buckets, err := os.ReadDir(filepath.Join(dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams"))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	srv, err := m.embedNATS(&server.Options{DontListen: true, JetStream: true, StoreDir: dir, SyncInterval: time.Second})
+	if err != nil {
+		return nil, err
+	}
+	// The server skips a bucket that it cannot recover, and would create it anew.
+	recovered, err := srv.Jsz(nil)
+	if err != nil {
+		return nil, err
+	}
+	if recovered.Streams < len(buckets) {
+		return nil, fmt.Errorf("%w: JetStream cannot recover it, as logged above", store.ErrUnreadable)
+	}
+	nc, err := nats.Connect("", nats.InProcessServer(srv), nats.MaxReconnects(-1))
+	if err == nil {
+		m.onStop(nc.Close)
+	}
+	return nc, err
+}

@@ -35,7 +35,7 @@ func TestHoursOfBeatsNeedOneCallAndNoKeepaliveTuning(t *testing.T) {
 			m := newMonitor(t, engine.Config{CheckInterval: 5 * time.Second}, Config{})
 			sub := m.eng.Subscribe()
 			em := newEmitter(t, newSender(t, m.connect()), transport.EmitterConfig{ID: "a", Interval: interval})
-			settle(3 * time.Hour) // past the idle timeout of the client and the first ping of the server
+			settle(125 * time.Minute) // past the idle timeout of the client and the first ping of the server
 
 			testkit.Equal(t, m.calls(), [2]int{1, 1}) // too_many_pings would have ended it
 			testkit.Equal(t, em.Status(), transport.Status{Verdict: engine.Alive})
@@ -151,7 +151,7 @@ func TestALongOutageDoesNotSlowTheReturn(t *testing.T) {
 		}
 		settle(0)
 		m.stop()
-		settle(10 * time.Minute) // gRPC's own backoff would now be two minutes
+		settle(6 * time.Minute) // gRPC's own backoff would now be two minutes
 		testkit.ErrorIs(t, emitters[0].Status().Err, transport.ErrDisconnected, "connection refused")
 		m.start()
 		settle(maxPause)

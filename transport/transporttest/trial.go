@@ -71,7 +71,7 @@ func (t *trial) await(fault func() string) {
 func (t *trial) insist(id string) {
 	t.Helper()
 	t.await(func() string {
-		err := t.offer(patience, engine.Beat{ID: id})
+		err := t.offer(patience, engine.Beat{ID: id, Incarnation: 1, Seq: 1}) // a repeat that comes late is ignored
 		if _, ok := t.eng.Stream(id); !ok {
 			return fmt.Sprintf("no beat gets through; the last Send returned %v", err)
 		}

@@ -12,9 +12,9 @@ import (
 )
 
 // Batches are written and read by hand, straight from and to the engine's beats: going
-// through vitalspb.Batch costs more than all the rest of a beat's journey. They pass
-// through the host's codec as the unknown fields of an empty message, which are the
-// same bytes.
+// through vitalspb.Batch takes ten times the allocations and, with labels, twice the
+// time. They pass through the host's codec as the unknown fields of an empty message,
+// which are the same bytes.
 
 // The tags of vitals.proto: a field's number and its wire type.
 const (

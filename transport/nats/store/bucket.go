@@ -19,8 +19,10 @@ import (
 const (
 	// maxBatch is a server's default limit on an atomic batch, less the lease.
 	maxBatch = 999
-	// readBatch keeps one answer far below the client's limit on pending bytes.
-	readBatch = 2000
+	// These keep one answer well below the client's limits on what is pending.
+	readBatch, readBytes = 30_000, 16 << 20
+	// readSingly is how long a read asks for one entry at a time.
+	readSingly = 50 * time.Millisecond
 	// operationHeader marks a deleted key.
 	operationHeader = "KV-Operation"
 
@@ -29,8 +31,11 @@ const (
 	codeBatchIncomplete jetstream.ErrorCode = 10176
 )
 
-// errOutrun is a commit that the server refused because the lease had changed.
-var errOutrun = errors.New("the lease has changed")
+var (
+	// errOutrun is a commit that the server refused because the lease had changed.
+	errOutrun  = errors.New("the lease has changed")
+	errLagging = errors.New("the copy of the bucket that answered is out of date")
+)
 
 // A bucket is a key-value bucket, used through its stream because the key-value
 // API can neither write several keys atomically nor read without a consumer.
@@ -115,8 +120,10 @@ func (b *bucket) enableBatches(ctx context.Context) error {
 // read visits, in order, the entries written after the given sequence number. Any
 // copy of the bucket may answer, so the newest ones can be missing.
 func (b *bucket) read(ctx context.Context, after uint64, visit func(e entry, seq uint64) error) error {
-	for {
-		last, err := b.readSome(ctx, after, visit)
+	// For each request of several entries a server walks all the keys, so those are
+	// few and large, and a follower that is nearly current makes none.
+	for began := time.Now(); ; {
+		last, err := b.readSome(ctx, after, time.Since(began) > readSingly, visit)
 		if err != nil || last == after {
 			return explain(b.nc, err)
 		}
@@ -124,7 +131,7 @@ func (b *bucket) read(ctx context.Context, after uint64, visit func(e entry, seq
 	}
 }
 
-func (b *bucket) readSome(ctx context.Context, after uint64, visit func(entry, uint64) error) (uint64, error) {
+func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit func(entry, uint64) error) (uint64, error) {
 	if !b.nc.IsConnected() {
 		return after, nats.ErrDisconnected
 	}
@@ -133,7 +140,10 @@ func (b *bucket) readSome(ctx context.Context, after uint64, visit func(entry, u
 		return after, err
 	}
 	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
-	query := fmt.Appendf(nil, `{"seq":%d,"batch":%d,"next_by_subj":">"}`, after+1, readBatch)
+	query := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":">"}`, after+1)
+	if many {
+		query = fmt.Appendf(nil, `{"seq":%d,"next_by_subj":">","batch":%d,"max_bytes":%d}`, after+1, readBatch, readBytes)
+	}
 	if err := b.nc.PublishRequest("$JS.API.DIRECT.GET."+b.stream.Name, sub.Subject, query); err != nil {
 		return after, err
 	}
@@ -149,7 +159,7 @@ func (b *bucket) readSome(ctx context.Context, after uint64, visit func(entry, u
 		default:
 			return after, fmt.Errorf("the server answered %s %s", status, msg.Header.Get("Description"))
 		}
-		if msg.Header.Get(jetstream.LastSequenceHeader) != previous {
+		if many && msg.Header.Get(jetstream.LastSequenceHeader) != previous {
 			return after, errors.New("part of an answer was lost")
 		}
 		previous = msg.Header.Get(jetstream.SequenceHeader)
@@ -160,7 +170,7 @@ func (b *bucket) readSome(ctx context.Context, after uint64, visit func(entry, u
 		if msg.Header.Get(operationHeader) == "" {
 			e.value = append([]byte{}, msg.Data...)
 		}
-		if err := visit(e, after); err != nil {
+		if err := visit(e, after); err != nil || !many {
 			return after, err
 		}
 	}
@@ -233,25 +243,12 @@ func (b *bucket) currentLease() (l lease, seq uint64, err error) {
 	return l, msg.Sequence, nil
 }
 
-// checkUnused is for a bucket that reads as empty, which it may also do if the copy
-// that answered lags, or if all of it is lost.
-func (b *bucket) checkUnused() error {
-	if !b.used {
-		return nil
-	}
-	_, seq, err := b.currentLease()
-	if err == nil && seq == 0 {
-		return fmt.Errorf("%w: it is damaged: all that was written to it is missing", ErrUnreadable)
-	}
-	return err
-}
-
 // passing reports whether err is one that a cluster gives while it elects a leader.
 func passing(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == codeUnavailable {
 		return true
 	}
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
+	return errors.Is(err, errLagging) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
 		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
 }
 

@@ -136,7 +136,7 @@ func (s *Store) witness(ev engine.Event) {
 		}
 	case ev.Cause == engine.CauseForgotten:
 		s.recent = slices.DeleteFunc(s.recent, func(o observation) bool { return o.stream.ID == st.ID })
-		if !s.expired(ev) && (s.mirror.records[st.ID] != nil || queued()) {
+		if !s.expired(ev) && (s.mirror.has(st.ID) || queued()) {
 			s.pending = append(s.pending, request{recordOf(st, ""), true})
 		}
 	case ev.To != 0 || ev.Cause == engine.CauseRestarted:

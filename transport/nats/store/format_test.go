@@ -81,7 +81,7 @@ func TestMissingRecordsAreNoticed(t *testing.T) {
 	a.stop()
 	stream, err := a.store.bucket.js.Stream(t.Context(), "KV_vitals")
 	testkit.Must(t, err)
-	for _, damage := range [][2]string{{streamKey("lost"), "1 of its 2 streams"}, {leaseKey, `"lease" is missing`}} {
+	for _, damage := range [][2]string{{streamKey("lost"), "1 of its 2 streams"}, {leaseKey, `lacks the key "lease"`}} {
 		testkit.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject("$KV.vitals."+damage[0])))
 		_, err = Open(t.Context(), r.nc, r.engine(engine.Config{}), Config{})
 		testkit.ErrorIs(t, err, ErrUnreadable, damage[1])

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/vitals/vitals/engine"
@@ -61,10 +62,13 @@ func (t *term) lead(stop context.Context) error {
 
 // announceLedger follows the ledger until it is at its end and waiting has ended.
 func (t *term) announceLedger(ctx, waiting context.Context) error {
-	rev := t.start.Rev
+	rev, last := t.start.Rev, uint64(math.MaxUint64)
 	err := t.catchUp(ctx, waiting, t.start)
 	t.start, t.first = engine.Snapshot{}, false
-	for err == nil {
+	for err == nil && rev < last {
+		if waiting.Err() != nil { // an engine that is still running must not keep Close waiting
+			last = min(last, t.eng.Stats().Rev)
+		}
 		events, end := t.eng.Changes(waiting, rev)
 		if errors.Is(end, engine.ErrRevision) {
 			snap := t.eng.Snapshot()
@@ -104,10 +108,10 @@ func (t *term) catchUp(ctx, waiting context.Context, snap engine.Snapshot) error
 		absent[id] = struct{}{}
 	}
 	for st := range snap.Streams {
-		if !t.cfg.Keep(st.ID) {
+		delete(absent, st.ID)
+		if !t.cfg.Keep(st.ID) || t.mirror.agrees(st) {
 			continue
 		}
-		delete(absent, st.ID)
 		r, _ := t.mirror.get(st.ID)
 		t.noteDifference(r, st)
 		if err := settle(announceBatch, 0); err != nil {
@@ -179,15 +183,15 @@ func (t *term) note(ev engine.Event) {
 		delete(m.records, st.ID)
 	case r.sameVerdict(st):
 		id = hash(t.eng.Life(), st.ID+" "+ev.Time.String(), ev.Rev)
-		m.records[st.ID] = encode(recordOf(st, r.Verdict))
+		m.put(st, r.Verdict)
 	default:
 		id = hash(r.Verdict, st.State.String(), st.Incarnation)
-		m.records[st.ID] = encode(recordOf(st, id))
+		m.put(st, id)
 	}
 	if t.changes == nil {
 		t.changes = map[string][]byte{}
 	}
-	t.events, t.changes[st.ID] = append(t.events, Event{ev, id}), m.records[st.ID]
+	t.events, t.changes[st.ID] = append(t.events, Event{ev, id}), m.records[st.ID].value
 }
 
 func hash(base, what string, n uint64) string {
@@ -209,12 +213,12 @@ func (t *term) settle(ctx, waiting context.Context, rev uint64) error {
 		if err == nil {
 			break
 		}
-		if !sleep(waiting, min(t.cfg.period(), 250*time.Millisecond)) {
+		if !sleep(waiting, min(t.cfg.period(), retryDelay)) {
 			return fmt.Errorf("the last changes were not announced, and so not stored: %w", err)
 		}
 	}
 	t.mirror.lease.Streams = len(t.mirror.records)
 	t.writer.add(t.changes, t.mirror.lease, rev)
 	t.events, t.changes = nil, nil
-	return ctx.Err()
+	return t.writer.held.Err()
 }

@@ -1,10 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"strings"
 	"time"
 
@@ -14,7 +16,7 @@ import (
 // A mirror is a replica's copy of the bucket. A follower keeps it current, so that
 // a takeover has nothing to load. The leader's runs ahead of the bucket.
 type mirror struct {
-	records map[string][]byte // by id, and encoded, which takes less memory
+	records map[string]packed // by id
 	lease   lease
 
 	seq      uint64    // of the last entry read
@@ -23,11 +25,43 @@ type mirror struct {
 	read     time.Time // when the last read ended; zero to start afresh
 }
 
+// A packed record takes less memory, and can be compared without being decoded.
+type packed struct {
+	value []byte
+	gist  uint64
+}
+
+var gistSeed = maphash.MakeSeed()
+
+// gist hashes what sameVerdict and sameSettings compare.
+func gist(s engine.Stream) uint64 {
+	type facts struct {
+		state       engine.State
+		incarnation uint64
+		expected    bool
+		declared    time.Duration
+	}
+	sum := maphash.Comparable(gistSeed, facts{s.State, s.Incarnation, s.Expected, s.Declared})
+	for name, value := range s.Labels {
+		sum += maphash.Comparable(gistSeed, [2]string{name, value})
+	}
+	return sum
+}
+
+func (m *mirror) has(id string) bool { return m.records[id].value != nil }
+
+// agrees reports whether the mirror has s with the same verdict and settings.
+func (m *mirror) agrees(s engine.Stream) bool { return m.records[s.ID].gist == gist(s) }
+
+func (m *mirror) put(s engine.Stream, verdict string) {
+	m.records[s.ID] = packed{encode(recordOf(s, verdict)), gist(s)}
+}
+
 // get returns the record of id, which is zero if there is none.
 func (m *mirror) get(id string) (r record, ok bool) {
-	data, ok := m.records[id]
+	p, ok := m.records[id]
 	if ok {
-		r, _ = decode[record](data) // it was checked on its way in
+		r, _ = decode[record](p.value) // it was checked on its way in
 	}
 	return r, ok
 }
@@ -45,7 +79,7 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 	afresh := began.Sub(m.read) > b.markers/2
 	next := *m
 	if afresh {
-		next = mirror{records: map[string][]byte{}}
+		next = mirror{records: map[string]packed{}}
 	}
 	err := b.read(ctx, next.seq, func(e entry, seq uint64) error {
 		if err := next.apply(e, seq, touched); err != nil {
@@ -55,7 +89,7 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 		return nil
 	})
 	if err == nil && afresh {
-		err = next.checkWhole()
+		err = next.checkWhole(b)
 	}
 	if err != nil {
 		if afresh {
@@ -66,7 +100,7 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 	// Absence means nothing in a new bucket, or in a copy that lags.
 	if afresh && next.lease.Origin == m.lease.Origin && next.leaseSeq >= m.leaseSeq {
 		for id := range m.records {
-			if next.records[id] == nil {
+			if !next.has(id) {
 				touched[id] = true
 			}
 		}
@@ -80,14 +114,22 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 
 // checkWhole notices damage to a server's files, whose entries it skips in silence.
 // An entry after the lease, such as an operator's deletion, waives the check.
-func (m *mirror) checkWhole() error {
+func (m *mirror) checkWhole(b *bucket) error {
+	var missing string
 	switch n := len(m.records); {
+	case m.seq == 0 && b.used:
+		missing = "all that was written to it"
 	case m.leaseSeq == 0 && n > 0:
-		return fmt.Errorf("%w: it is damaged: it has %d streams, but the key %q is missing", ErrUnreadable, n, leaseKey)
+		missing = fmt.Sprintf("the key %q", leaseKey)
 	case m.leaseSeq == m.seq && n < m.lease.Streams:
-		return fmt.Errorf("%w: it is damaged: %d of its %d streams are missing", ErrUnreadable, m.lease.Streams-n, m.lease.Streams)
+		missing = fmt.Sprintf("%d of its %d streams", m.lease.Streams-n, m.lease.Streams)
+	default:
+		return nil
 	}
-	return nil
+	if _, seq, err := b.currentLease(); err != nil || seq > m.seq {
+		return cmp.Or(err, errLagging)
+	}
+	return fmt.Errorf("%w: it is damaged, and lacks %s", ErrUnreadable, missing)
 }
 
 func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error) {
@@ -100,7 +142,7 @@ func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error)
 	name, ours := strings.CutPrefix(e.key, streamPrefix)
 	id, err := base64.RawURLEncoding.DecodeString(name)
 	if e.value == nil {
-		if m.records[string(id)] != nil {
+		if m.has(string(id)) {
 			touched[string(id)] = true
 			delete(m.records, string(id))
 		}
@@ -119,7 +161,8 @@ func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error)
 	if _, err := (engine.Beat{ID: r.ID, Interval: r.Declared, Labels: r.Labels}).Normalize(); err != nil {
 		return err
 	}
-	if m.records[r.ID] = e.value; r.Expected {
+	m.records[r.ID] = packed{e.value, gist(r.stream())}
+	if r.Expected {
 		touched[r.ID] = true
 	}
 	return nil

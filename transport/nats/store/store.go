@@ -28,8 +28,11 @@ import (
 // The bucket is left as it is.
 var ErrUnreadable = errors.New("unreadable store")
 
-// electionTime is how long Open waits for a cluster that is electing a leader.
-const electionTime = 15 * time.Second
+const (
+	// electionTime is how long Open waits for a cluster that is electing a leader.
+	electionTime = 15 * time.Second
+	retryDelay   = 250 * time.Millisecond
+)
 
 // Config configures a [Store]. The zero value works.
 type Config struct {
@@ -120,7 +123,7 @@ func Open(ctx context.Context, nc *nats.Conn, eng *engine.Engine, cfg Config) (*
 	s.storing = fault{log: s.log, what: "use the store"}
 	s.speaking = fault{log: s.log, what: "announce events"}
 	t, err := s.open(ctx, nc)
-	for began := time.Now(); passing(err) && time.Since(began) < electionTime && sleep(ctx, 250*time.Millisecond); {
+	for began := time.Now(); passing(err) && time.Since(began) < electionTime && sleep(ctx, retryDelay); {
 		t, err = s.open(ctx, nc)
 	}
 	if err != nil {
@@ -144,11 +147,6 @@ func (s *Store) open(ctx context.Context, nc *nats.Conn) (t *term, err error) {
 	}
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
-	}
-	if s.mirror.seq == 0 {
-		if err := s.bucket.checkUnused(); err != nil {
-			return nil, err
-		}
 	}
 	if err := s.bucket.enableBatches(ctx); err != nil {
 		return nil, err

@@ -78,8 +78,11 @@ func (s *Store) restore() error {
 			delete(s.mirror.records, id) // so it is left alone
 			continue
 		}
-		r, _ := s.mirror.get(id)
 		held, ok := s.eng.Stream(id)
+		if ok && s.mirror.agrees(held) {
+			continue
+		}
+		r, _ := s.mirror.get(id)
 		if ok && !r.sameVerdict(held) && !supersedes(held, r.stream()) {
 			ok = !s.eng.Forget(id) // Restore does not overrule the table
 		}

@@ -116,7 +116,7 @@ func (w *writer) run(running context.Context) error {
 		case err != nil && closing:
 			return fmt.Errorf("%d changes were not stored, and the lease is left to run out: %w", len(w.queue), err)
 		case err != nil:
-			sleep(running, min(period, 250*time.Millisecond))
+			sleep(running, min(period, retryDelay))
 		case closing && !more:
 			return nil
 		}

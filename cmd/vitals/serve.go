@@ -132,10 +132,7 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 		return err
 	}
 	m.onStop(nc.Close)
-	if err := m.openStores(ctx, o, nc); err != nil {
-		return err
-	}
-	if err := m.receiveNATS(&o.nats, nc); err != nil {
+	if err := m.restoreAndReceive(ctx, o, nc); err != nil {
 		return err
 	}
 	if err := m.startGRPC(&o.grpc); err != nil {

@@ -38,7 +38,11 @@ func (o *natsOptions) register(f *pflag.FlagSet) {
 	o.login.register(f)
 }
 
+// check refuses flags that cannot work, and fills in what follows from them.
 func (o *natsOptions) check() error {
+	if o.ignorePayload {
+		o.receiver.Decode = func(*nats.Msg) (engine.Beat, error) { return engine.Beat{}, nil }
+	}
 	for text := range strings.FieldsFuncSeq(strings.Join(o.indexes, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
 		index, err := strconv.Atoi(text)
 		if err != nil || index < 0 || index >= o.count {
@@ -59,26 +63,7 @@ func (o *natsOptions) elsewhere(id string) bool {
 	return o.partitions != nil && !slices.ContainsFunc(o.partitions, func(p vitalsnats.Partition) bool { return p.Has(id) })
 }
 
-func (m *monitor) receiveNATS(o *natsOptions, nc *nats.Conn) error {
-	if o.ignorePayload {
-		o.receiver.Decode = func(*nats.Msg) (engine.Beat, error) { return engine.Beat{}, nil }
-	}
-	if o.partitions == nil {
-		return m.receiveSubject(nc, o.receiver)
-	}
-	for _, p := range o.partitions {
-		cfg, err := o.receiver.ForPartition(p)
-		if err != nil {
-			return fmt.Errorf("--partition: %w", err)
-		}
-		if err := m.receiveSubject(nc, cfg); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (m *monitor) receiveSubject(nc *nats.Conn, cfg vitalsnats.Config) error {
+func (m *monitor) receiveNATS(nc *nats.Conn, cfg vitalsnats.Config) error {
 	rcv, err := vitalsnats.Receive(nc, m.eng, cfg)
 	if err != nil {
 		return fmt.Errorf("NATS: %w", err)

@@ -38,29 +38,47 @@ func (o *storeOptions) check(n *natsOptions) error {
 	return nil
 }
 
-// usesDataDir is true with partitions because a stream from outside them, such as
-// one that beats over HTTP, belongs in none of their buckets.
-func (o *serveOptions) usesDataDir() bool { return !o.store.shared || o.nats.partitions != nil }
-
-// openStores restores the table, and has its changes announced on nc and stored.
-func (m *monitor) openStores(ctx context.Context, o *serveOptions, nc *nats.Conn) error {
+// restoreAndReceive opens each store just before listening for its streams: from
+// then on their silence counts, and another store may be slow to open.
+func (m *monitor) restoreAndReceive(ctx context.Context, o *serveOptions, nc *nats.Conn) error {
 	shared, local := o.store.config, store.Config{Bucket: "vitals", Name: "vitals"} // the lock keeps the name ours
 	if o.nats.events {
 		shared.Announce = store.Publish(nc, o.nats.receiver)
 		local.Announce = shared.Announce
 	}
-	if !o.usesDataDir() {
-		return storeError("--nats-store", m.openStore(ctx, nc, shared))
+	openShared := func(cfg store.Config) error { return storeError("--nats-store", m.openStore(ctx, nc, cfg)) }
+	openLocal := func() error { return storeError("--data-dir "+o.store.dir, m.openDataDir(ctx, o.store.dir, local)) }
+
+	if o.nats.partitions == nil {
+		var err error
+		if o.store.shared {
+			err = openShared(shared)
+		} else {
+			err = openLocal()
+		}
+		if err != nil {
+			return err
+		}
+		return m.receiveNATS(nc, o.nats.receiver)
 	}
 	for _, p := range o.nats.partitions {
+		receiver, err := o.nats.receiver.ForPartition(p)
+		if err != nil {
+			return fmt.Errorf("--partition: %w", err)
+		}
 		cfg := shared
 		cfg.Bucket, cfg.Keep = shared.Bucket+"-"+p.String(), p.Has
-		if err := m.openStore(ctx, nc, cfg); err != nil {
-			return storeError("--nats-store", err)
+		if err := openShared(cfg); err != nil {
+			return err
 		}
-		local.Bucket, local.Keep = "unpartitioned", o.nats.elsewhere
+		if err := m.receiveNATS(nc, receiver); err != nil {
+			return err
+		}
 	}
-	return storeError("--data-dir "+o.store.dir, m.openDataDir(ctx, o.store.dir, local))
+	// A stream from outside the partitions, such as one that beats over HTTP,
+	// belongs in none of their buckets.
+	local.Bucket, local.Keep = "unpartitioned", o.nats.elsewhere
+	return openLocal()
 }
 
 var storeFlags = strings.NewReplacer("Bucket", "--store-bucket", "Copies", "--store-copies", "table full", "--max-streams is too low")

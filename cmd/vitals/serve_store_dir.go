@@ -16,7 +16,7 @@ import (
 )
 
 func (m *monitor) lockDataDir(o *serveOptions) error {
-	if !o.usesDataDir() {
+	if o.store.shared && o.nats.partitions == nil {
 		return nil
 	}
 	if err := os.MkdirAll(o.store.dir, 0o700); err != nil {

@@ -16,7 +16,7 @@ import (
 // BenchmarkBurst times a burst of joins from the first beat until all are stored,
 // and then a restart. The servers run in the same process, and count in B/stream.
 func BenchmarkBurst(b *testing.B) {
-	for _, c := range []struct{ servers, streams int }{{1, 1}, {1, 10_000}, {3, 10_000}, {1, 100_000}, {1, 1_000_000}} {
+	for _, c := range []struct{ servers, streams int }{{1, 1}, {1, 10_000}, {3, 10_000}, {1, 1_000_000}} {
 		b.Run(fmt.Sprintf("servers=%d/streams=%d", c.servers, c.streams), func(b *testing.B) {
 			var nc *nats.Conn
 			if c.servers == 1 {

@@ -112,8 +112,9 @@ type Store struct {
 }
 
 // Open restores the bucket's streams to eng, and from then on stores eng's changes
-// whenever this replica leads. Call it before eng takes beats. Ctx bounds only the
-// opening, and nc stays the host's to close.
+// whenever this replica leads. Call it just before eng starts to take their beats,
+// since their silence counts from now. Ctx bounds only the opening, and nc stays
+// the host's to close.
 func Open(ctx context.Context, nc *nats.Conn, eng *engine.Engine, cfg Config) (*Store, error) {
 	cfg, err := cfg.resolve(eng.Config().Timeout)
 	if err != nil {

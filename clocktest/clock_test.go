@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -86,4 +87,23 @@ func TestContextsEndOnFakeTime(t *testing.T) {
 	cancel()
 	clk.Advance(time.Hour)
 	testkit.ErrorIs(t, ctx.Err(), context.Canceled)
+}
+
+// In a bubble, the millisecond that a woken goroutine is given is always enough.
+func TestALoopOfSleepsKeepsUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		clk := clocktest.New()
+		start, woke := clk.Now(), make(chan time.Duration, 60)
+		go func() {
+			for range cap(woke) {
+				clk.Sleep(time.Second)
+				woke <- clk.Since(start)
+			}
+		}()
+		time.Sleep(time.Second)
+		clk.Advance(time.Minute)
+		for i := range cap(woke) {
+			testkit.Equal(t, <-woke, time.Duration(i+1)*time.Second)
+		}
+	})
 }

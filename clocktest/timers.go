@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -13,36 +14,29 @@ import (
 // clock.Mock can make. Every move of a Mock sleeps for a millisecond, so there is
 // none until a timer is asked for, and it moves only when one may be due.
 type mockTimers struct {
-	mu   sync.Mutex
-	mock *clock.Mock
+	moving sync.Mutex // held while the Mock moves, which a goroutine that it wakes need not wait for
+	mock   atomic.Pointer[clock.Mock]
 }
 
 // syncMock brings the Mock, if there is one, to the present.
 func (c *Clock) syncMock() {
-	c.mock.mu.Lock()
-	defer c.mock.mu.Unlock()
-	if m := c.mock.mock; m != nil && m.Now().Before(c.Now()) {
-		m.Set(c.Now())
+	if m := c.mock.mock.Load(); m != nil && m.Now().Before(c.Now()) {
+		c.fireMock()
 	}
+}
+
+func (c *Clock) fireMock() {
+	c.mock.moving.Lock()
+	defer c.mock.moving.Unlock()
+	c.mock.mock.Load().Set(c.Now())
 }
 
 // mockFor returns the Mock, for a timer that is due after d.
 func (c *Clock) mockFor(d time.Duration) *clock.Mock {
-	c.mock.mu.Lock()
-	defer c.mock.mu.Unlock()
-	if c.mock.mock == nil {
-		c.mock.mock = clock.NewMock()
-	}
-	m := c.mock.mock
-	if m.Now().Before(c.Now()) {
-		m.Set(c.Now())
-	}
-	c.Schedule(d, func() {
-		c.mock.mu.Lock()
-		defer c.mock.mu.Unlock()
-		m.Set(c.Now())
-	})
-	return m
+	c.mock.mock.CompareAndSwap(nil, clock.NewMock())
+	c.syncMock()
+	c.Schedule(d, c.fireMock)
+	return c.mock.mock.Load()
 }
 
 // Timer returns a timer that fires once d has passed. Like every timer but

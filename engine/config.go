@@ -79,6 +79,8 @@ func (c Config) Resolve() (Config, error) {
 		hasUnit("Interval", c.Interval),
 		hasUnit("Timeout", c.Timeout),
 		hasUnit("CheckInterval", c.CheckInterval),
+		hasUnit("KeepDead", c.KeepDead),
+		hasUnit("KeepLeft", c.KeepLeft),
 	); err != nil {
 		return Config{}, err
 	}
@@ -117,8 +119,8 @@ func inRange[T int | time.Duration](field string, v, limit T) error {
 }
 
 func hasUnit(field string, d time.Duration) error {
-	if d != 0 && d < 100*time.Microsecond {
-		return fmt.Errorf("%w: %s %v must be at least 100µs; is a unit missing?", ErrConfig, field, d)
+	if d != 0 && d < 10*time.Microsecond {
+		return fmt.Errorf("%w: %s %v must be at least 10µs; is a unit missing?", ErrConfig, field, d)
 	}
 	return nil
 }

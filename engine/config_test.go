@@ -29,13 +29,13 @@ func TestDefaultsFollowEachOther(t *testing.T) {
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, cfg := range map[string]engine.Config{
-		"Timeout 7s must be at least 1.5 × Interval 5s":  {Interval: 5 * sec, Timeout: 7 * sec},
-		"CheckInterval 16s must not exceed Timeout 15s":  {CheckInterval: 16 * sec},
-		"Interval -1s must not be negative":              {Interval: -sec},
-		"StuckBeats -1 must not be negative":             {StuckBeats: -1},
-		"KeepLeft -1s must not be negative":              {KeepLeft: -sec},
-		"MaxStreams -5 must not be negative":             {MaxStreams: -5},
-		"Timeout 15ns must be at least 100µs; is a unit": {Timeout: 15},
+		"Timeout 7s must be at least 1.5 × Interval 5s": {Interval: 5 * sec, Timeout: 7 * sec},
+		"CheckInterval 16s must not exceed Timeout 15s": {CheckInterval: 16 * sec},
+		"Interval -1s must not be negative":             {Interval: -sec},
+		"StuckBeats -1 must not be negative":            {StuckBeats: -1},
+		"KeepLeft -1s must not be negative":             {KeepLeft: -sec},
+		"MaxStreams -5 must not be negative":            {MaxStreams: -5},
+		"Timeout 15ns must be at least 10µs; is a unit": {Timeout: 15},
 	} {
 		_, err := engine.New(cfg)
 		testkit.ErrorIs(t, err, engine.ErrConfig, want)

@@ -45,7 +45,7 @@ func New(cfg Config) (*Engine, error) {
 	e.timer.init(cfg.Clock)
 	e.sight = sight{
 		interval: cfg.Interval,
-		check:    cfg.CheckInterval,
+		period:   min(cfg.CheckInterval, cfg.Interval/4),
 		now:      e.now,
 		timed:    e.timer.punctual,
 		announce: e.announce,
@@ -61,6 +61,10 @@ func New(cfg Config) (*Engine, error) {
 	}
 	e.direct, e.none = &Source{engine: e}, &Source{engine: e}
 	e.none.closed.Store(true)
+	if e.sight.period < cfg.CheckInterval {
+		// Checks are so far apart that a pause could hide between them.
+		e.timer.start(e.sight.period, e.sight.tick)
+	}
 	e.timer.start(cfg.CheckInterval, e.tick)
 	return e, nil
 }

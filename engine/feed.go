@@ -17,6 +17,7 @@ type Snapshot struct {
 	// Sight is as [Engine.Sight] gave it at Rev.
 	Sight []Sight
 	// Streams yields the streams, in order of id if there are at most 10,000.
+	// Use it from one goroutine at a time.
 	Streams iter.Seq[Stream]
 }
 
@@ -34,6 +35,7 @@ func (e *Engine) Snapshot() Snapshot {
 		end    cursor
 		sight  []Sight
 	)
+	read := e.reader()
 	at, _ := e.ledger.end()
 	for len(parts) < numShards {
 		e.table.shards[len(parts)].locked(func(s *shard) { parts = append(parts, slices.Clone(s.records)) })
@@ -73,7 +75,7 @@ func (e *Engine) Snapshot() Snapshot {
 	return Snapshot{Rev: end.rev, Sight: sight, Streams: func(yield func(Stream) bool) {
 		for _, part := range parts {
 			for i := range part {
-				if !yield(e.streamOf(&part[i])) {
+				if !yield(read(&part[i])) {
 					return
 				}
 			}

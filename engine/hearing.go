@@ -72,6 +72,12 @@ func (h hearing) lost(from, to instant) (d time.Duration) {
 	return d
 }
 
+// silence returns the time from last to now that is known to have been heard.
+func (h hearing) silence(last, now instant) time.Duration {
+	now = min(now, h.confirmed)
+	return max(0, now-last-h.lost(last, now))
+}
+
 // deadline returns the instant after which a stream last heard at last is dead.
 // Once hearing resumes, workers get grace to reconnect; but three timeouts of
 // counted silence end the grace, so that a flapping path cannot hide a death.

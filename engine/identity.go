@@ -107,11 +107,11 @@ func (u *rules) overlap(r *record, o *rival, b *Beat, src *Source, now instant) 
 	if u.beating(rv) == 0 {
 		rv.announced = false
 	}
-	if now-o.last > timeout {
+	if now-o.last > timeout && !u.beats(*o) {
 		o.since = now
 	}
 	if o.shadow == nil {
-		o.shadow = &record{incarnation: o.incarnation, source: src, declared: r.declared}
+		o.shadow = &record{incarnation: o.incarnation, last: now, source: src, declared: r.declared}
 	}
 	u.hear(o.shadow, b, src, now)
 	o.seq, o.last = o.shadow.seq, now

@@ -119,3 +119,15 @@ func TestAStrangersGoodbye(t *testing.T) {
 	r.beat(goodbye(run(1, 2), ""), goodbye(run(3, 2), "oops"))
 	r.want("0s a goodbye alive>left", "0s a failed left>dead 1>3")
 }
+
+func TestASlowRivalIsAConflictToo(t *testing.T) {
+	r := newRig(t, coarse)
+	r.every(5*sec, 20, func(i uint64) {
+		if slow := run(1, i); i%4 == 1 {
+			slow.Interval = 20 * sec
+			r.beat(slow)
+		}
+		r.beat(run(2, i))
+	})
+	testkit.Equal(t, countCauses(r.sub.Drain()), map[string]int{"joined": 1, "restarted": 1, "conflict": 1})
+}

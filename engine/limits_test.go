@@ -26,8 +26,8 @@ func TestBadBeatsAreRefusedCountedAndHarmless(t *testing.T) {
 	var log testkit.Buffer
 	r := newRig(t, engine.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	r.beat(engine.Beat{ID: "a", Progress: 7})
-	before := r.Streams()
 	r.clk.Advance(sec)
+	before := r.Streams()
 
 	long := strings.Repeat("x", 257)
 	for _, tc := range []struct {

@@ -34,7 +34,7 @@ type modelStream struct {
 	since, last, moved         int
 	incarnation, seq, progress uint64
 	count, declared            int
-	expected                   bool
+	expected, delayed, still   bool
 }
 
 func (m *model) counted(from int) (n int) {
@@ -91,21 +91,30 @@ func (m *model) beat(b engine.Beat) {
 	}
 	s.count++
 	if b.Progress != s.progress || b.Progress == 0 || b.Idle || b.Incarnation != s.incarnation || s.state == engine.Left {
-		s.count, s.moved = 0, m.now
+		s.count, s.moved, s.still = 0, m.now, false
+	}
+	declared, gap := int(b.Interval/sec), m.now-cmp.Or(m.streams[b.ID], &modelStream{last: m.now}).last
+	if s.delayed {
+		s.delayed = 2*gap < declared
+	} else {
+		s.delayed = 0 < declared && declared < modelInterval && gap > modelInterval
 	}
 	s.incarnation, s.seq, s.progress, s.last = b.Incarnation, b.Seq, b.Progress, m.now
-	s.declared = int(b.Interval / sec)
+	s.declared = declared
 	m.streams[b.ID] = s
 
 	interval := max(modelInterval, s.declared)
 	window := modelStuckBeats * interval
-	still := s.count >= modelStuckBeats && !b.Waiting && m.counted(s.moved) >= window-cmp.Or(s.declared, interval)/2
+	stalled, counts := int(b.Stalled/sec) >= window, s.count >= modelStuckBeats && !b.Waiting
+	if counts && !stalled && !b.Goodbye && !s.delayed && m.counted(s.moved) >= window-cmp.Or(s.declared, interval)/2 {
+		s.still = true
+	}
 	switch {
 	case b.Goodbye && b.Error != "":
 		m.set(s, engine.Dead)
 	case b.Goodbye:
 		m.set(s, engine.Left)
-	case still || int(b.Stalled/sec) >= window:
+	case stalled || counts && s.still:
 		m.set(s, engine.Stuck)
 	default:
 		m.set(s, engine.Alive)
@@ -113,7 +122,7 @@ func (m *model) beat(b engine.Beat) {
 }
 
 func (m *model) expect(id string) {
-	if s := m.streams[id]; s == nil || s.state == engine.Left && !s.expected {
+	if s := m.streams[id]; s == nil || s.state == engine.Left {
 		m.streams[id] = &modelStream{state: engine.Pending, since: m.now, last: m.now}
 		if s != nil {
 			m.streams[id].declared = s.declared

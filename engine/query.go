@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 	"strings"
+	"time"
 )
 
 // Stream returns the stream with the given id.
@@ -12,7 +13,7 @@ func (e *Engine) Stream(id string) (Stream, bool) {
 	if pos < 0 {
 		return Stream{}, false
 	}
-	return e.streamOf(&s.records[pos]), true
+	return e.reader()(&s.records[pos]), true
 }
 
 // Streams returns every stream, in order of id.
@@ -36,6 +37,7 @@ type Query struct {
 // table, a little at a time, while beats go on.
 func (e *Engine) Find(q Query) []Stream {
 	q.Text = strings.ToLower(q.Text)
+	read := e.reader()
 	var found []record
 	before := "" // once a page is full, no id from this one on can be on it
 	trim := func() {
@@ -61,7 +63,7 @@ func (e *Engine) Find(q Query) []Stream {
 
 	streams := make([]Stream, len(found))
 	for i := range found {
-		streams[i] = e.streamOf(&found[i])
+		streams[i] = read(&found[i])
 	}
 	return streams
 }
@@ -88,6 +90,23 @@ func (q *Query) picks(r *record, before string) bool {
 // Sight reports on the engine itself and on each open source with a probe. While
 // one is blind, its streams cannot die.
 func (e *Engine) Sight() []Sight { return e.sight.report(func() {}) }
+
+// reader returns streamOf with the silence filled in, up to now.
+func (e *Engine) reader() func(*record) Stream {
+	now, hearings := e.now(), map[*Source]hearing{}
+	return func(r *record) Stream {
+		st := e.streamOf(r)
+		if r.state.live() {
+			h, ok := hearings[r.source]
+			if !ok {
+				h = e.sight.hearing(r.source)
+				hearings[r.source] = h
+			}
+			st.Silence = h.silence(r.last, now).Truncate(time.Millisecond)
+		}
+		return st
+	}
+}
 
 func (e *Engine) streamOf(r *record) Stream {
 	d := r.details()

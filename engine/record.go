@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"strings"
 	"time"
 )
 
@@ -35,12 +36,13 @@ type record struct {
 	flags      flags
 }
 
-type flags uint8
+type flags uint16
 
 const (
 	flagIdle     flags = 1 << iota
 	flagWaiting        // as in Beat
 	flagStill          // progress has stood still for the stuck window
+	flagDelayed        // the last beat seems to have been held up on its way
 	flagUnheard        // no beat in this engine's life
 	flagExpected       // never evicted
 	flagMass           // died in a mass silence
@@ -125,13 +127,17 @@ type pair[V string | float64] struct {
 	value V
 }
 
+// toPairs copies the text too, which may be part of a larger buffer.
 func toPairs[V string | float64](m map[string]V) []pair[V] {
 	if len(m) == 0 {
 		return nil
 	}
 	pairs := make([]pair[V], 0, len(m))
 	for name, value := range m {
-		pairs = append(pairs, pair[V]{name, value})
+		if text, ok := any(&value).(*string); ok {
+			*text = strings.Clone(*text)
+		}
+		pairs = append(pairs, pair[V]{strings.Clone(name), value})
 	}
 	return pairs
 }

@@ -70,3 +70,24 @@ func TestRestartsDoNotKeepTheDeadForEver(t *testing.T) {
 	r.clk.Advance(time.Minute)
 	r.want("1m0s engine blind", "1m0s dead restored", "1m5s engine sighted", "1m16s dead forgotten dead>")
 }
+
+func TestRestartsDoNotHideALongSilence(t *testing.T) {
+	saved := []engine.Stream{{ID: "a", State: engine.Alive, Declared: time.Minute}}
+	for _, want := range []engine.State{engine.Alive, engine.Alive, engine.Dead} {
+		r := newRig(t, coarse)
+		testkit.Must(t, r.Restore(saved))
+		r.clk.Advance(70 * sec)
+		saved = r.Streams()
+		testkit.Equal(t, saved[0].State, want)
+	}
+}
+
+func TestAStuckStreamStaysStuckUnderOtherSettings(t *testing.T) {
+	hung := earlierLife(t)[3]
+	r := newRig(t, engine.Config{Interval: sec})
+	r.clk.Advance(time.Minute)
+	testkit.Must(t, r.Restore([]engine.Stream{hung}))
+	r.beat(engine.Beat{ID: "hung", Progress: 7})
+	r.want("1m0s engine blind", "1m0s hung restored", "1m0s hung updated")
+	testkit.Equal(t, r.stream("hung").LastProgress, hung.LastProgress)
+}

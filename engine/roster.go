@@ -19,11 +19,14 @@ func WithLabels(labels map[string]string) ExpectOption { return func(b *Beat) { 
 
 // Expect names a stream that must exist. If it is unknown, or has left, it is
 // Pending, and dies unless it beats within its timeout. An expected stream stays
-// in the table until Forget. Repeating the call changes nothing.
+// in the table until Forget.
 func (e *Engine) Expect(id string, opts ...ExpectOption) error {
 	b := Beat{ID: id}
 	for _, opt := range opts {
 		opt(&b)
+	}
+	if err := hasUnit("the interval", b.Interval); err != nil {
+		return err
 	}
 	now := e.now()
 	s, pos, err := e.enrol(&b, now)
@@ -34,11 +37,16 @@ func (e *Engine) Expect(id string, opts ...ExpectOption) error {
 
 	r := &s.records[pos]
 	was, news := standingOf(r), !r.flags.has(flagExpected)
-	if r.state == 0 || r.state == Left && news {
+	if r.state == 0 || r.state == Left {
+		labels := r.details().labels
 		*r = record{id: r.id, state: Pending, source: e.none, last: now, moved: now, declared: r.declared, flags: flagUnheard}
+		if news = true; labels != nil {
+			r.edit().labels = labels
+		}
 	}
 	r.flags |= flagExpected
-	if b.Interval != 0 && b.Interval != r.declared {
+	// A sender that is beating knows better how slow it is.
+	if beating := r.state == Alive || r.state == Stuck; b.Interval > r.declared || b.Interval != 0 && b.Interval != r.declared && !beating {
 		r.declared, news = b.Interval, true
 	}
 	if len(b.Labels) > 0 && !samePairs(r.details().labels, b.Labels) {
@@ -68,9 +76,9 @@ func (e *Engine) enrol(b *Beat, now instant) (*shard, int, error) {
 // that changes no state. A stream that this engine already knows keeps what the
 // engine has heard.
 //
-// What happened in between is unknown, so Restore counts as a pause, and the
-// silence of a restored stream counts from now. Revisions continue above those
-// of the earlier engine.
+// What happened in between is unknown, so Restore counts as a pause, and a
+// stream's silence goes on from its [Stream.Silence]. Revisions continue above
+// those of the earlier engine.
 //
 // Restore skips the streams that it cannot take, and returns their errors.
 func (e *Engine) Restore(streams []Stream) error {
@@ -129,11 +137,15 @@ func (e *Engine) restore(st Stream) error {
 		return nil
 	}
 
-	r.state, r.cause, r.rev, r.since = st.State, st.Cause, st.Rev, now
-	if !st.Since.IsZero() {
+	instantOf := func(t time.Time) instant {
 		const longAgo = 100 * 365 * 24 * time.Hour
-		r.since -= min(max(e.wall(now).Sub(st.Since), 0), longAgo)
+		if t.IsZero() {
+			return now
+		}
+		return now - min(max(e.wall(now).Sub(t), 0), longAgo)
 	}
+	r.state, r.cause, r.rev, r.since = st.State, st.Cause, st.Rev, instantOf(st.Since)
+	r.last -= min(max(st.Silence, 0), 3*MaxInterval)
 	r.incarnation, r.seq, r.progress = st.Incarnation, st.Seq, st.Progress
 	r.stuckCount = uint32(min(max(st.StuckCount, 0), math.MaxInt32))
 	r.declared, r.stalled, r.activity = b.Interval, b.Stalled, keepText("", b.Activity)
@@ -145,6 +157,7 @@ func (e *Engine) restore(st Stream) error {
 	if st.State == Stuck {
 		// It must not seem to recover just because the engine has forgotten why.
 		r.flags |= flagStill
+		r.moved = instantOf(st.LastProgress)
 		r.stuckCount = max(r.stuckCount, e.rules.stuckBeats)
 	}
 	r.setDetail(&b)

@@ -43,10 +43,10 @@ type lookout struct {
 // sight tracks when the engine could hear. Its lock is taken after a shard's and
 // before the ledger's.
 type sight struct {
-	interval, check time.Duration
-	now             func() instant
-	timed           bool // false on a clock where lateness means nothing
-	announce        func(notice, instant)
+	interval, period time.Duration // period is the time between ticks
+	now              func() instant
+	timed            bool // false on a clock where lateness means nothing
+	announce         func(notice, instant)
 
 	mu      sync.Mutex
 	timer   lookout
@@ -94,11 +94,11 @@ func (s *sight) update() instant {
 	if !s.timed {
 		return now
 	}
-	if late := now - s.timer.confirmed - s.check; late > s.interval/2 {
+	if late := now - s.timer.confirmed - s.period; late > s.interval/2 {
 		s.pause(now, fmt.Sprintf("the monitor was paused for %v", late.Round(time.Millisecond)))
 	}
 	for _, src := range s.sources {
-		if l := &src.lookout; l.probing >= s.paused && now-l.probing > s.interval {
+		if l := &src.lookout; now-max(l.probing, s.paused) > s.interval {
 			s.fail(l, now, fmt.Sprintf("no answer to a probe within %v", s.interval))
 		}
 	}

@@ -195,3 +195,28 @@ func TestCloseEndsProbesAndSubscriptions(t *testing.T) {
 	testkit.ErrorIs(t, eng.Observe(engine.Beat{ID: "a"}), engine.ErrClosed)
 	testkit.Equal(t, len(eng.Streams()), 1)
 }
+
+func TestAPauseCannotHideBetweenRareChecks(t *testing.T) {
+	r := newRig(t, engine.Config{CheckInterval: 10 * sec})
+	r.clk.Advance(6 * sec)
+	r.beat(engine.Beat{ID: "a"})
+	r.clk.Advance(4 * sec)
+	r.clk.Pause(12 * sec)
+	r.want("6s a joined >alive", "22s engine blind")
+}
+
+func TestAProbeThatHangsThroughAPauseIsBlindness(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		eng, release := testkit.Engine(t, coarse), make(chan struct{})
+		defer close(release)
+		_, err := eng.NewSource(engine.SourceConfig{Name: "p", Probe: func(context.Context) error {
+			<-release
+			return nil
+		}})
+		testkit.Must(t, err)
+		time.Sleep(2 * sec)
+		testkit.Must(t, eng.Restore(nil))
+		time.Sleep(time.Minute)
+		testkit.Equal(t, eng.Sight()[1].Blind, true)
+	})
+}

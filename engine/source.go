@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func (e *Engine) NewSource(cfg SourceConfig) (*Source, error) {
 	if fault := nameFault(cfg.Name, MaxText); fault != "" {
 		return nil, fmt.Errorf("%w: source name %.64q %s", ErrConfig, cfg.Name, fault)
 	}
-	if err := inRange("source Interval", cfg.Interval, MaxInterval); err != nil {
+	if err := cmp.Or(inRange("source Interval", cfg.Interval, MaxInterval), hasUnit("source Interval", cfg.Interval)); err != nil {
 		return nil, err
 	}
 	if e.closed.Load() {

@@ -29,6 +29,10 @@ type Stream struct {
 	// LastBeat is when the last beat arrived; zero if none has.
 	LastBeat time.Time `json:"last_beat,omitzero"`
 
+	// Silence is how much of the time since then counts towards Timeout. It is
+	// zero in an event, and for a stream that has ended.
+	Silence time.Duration `json:"-"`
+
 	// LastProgress is when the last beat arrived that reset StuckCount.
 	LastProgress time.Time `json:"last_progress,omitzero"`
 
@@ -62,6 +66,7 @@ type streamJSON struct {
 	TimeoutMS  int64 `json:"timeout_ms"`
 	DeclaredMS int64 `json:"declared_ms,omitzero"`
 	StalledMS  int64 `json:"stalled_ms,omitzero"`
+	SilenceMS  int64 `json:"silence_ms,omitzero"`
 }
 
 // MarshalJSON writes the stream with its durations in milliseconds.
@@ -72,6 +77,7 @@ func (s Stream) MarshalJSON() ([]byte, error) {
 		TimeoutMS:    s.Timeout.Milliseconds(),
 		DeclaredMS:   s.Declared.Milliseconds(),
 		StalledMS:    s.Stalled.Milliseconds(),
+		SilenceMS:    s.Silence.Milliseconds(),
 	})
 }
 
@@ -86,5 +92,6 @@ func (s *Stream) UnmarshalJSON(data []byte) error {
 	s.Timeout = time.Duration(j.TimeoutMS) * time.Millisecond
 	s.Declared = time.Duration(j.DeclaredMS) * time.Millisecond
 	s.Stalled = time.Duration(j.StalledMS) * time.Millisecond
+	s.Silence = time.Duration(j.SilenceMS) * time.Millisecond
 	return nil
 }

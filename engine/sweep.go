@@ -130,8 +130,7 @@ func (e *Engine) takeCensus(sources map[*Source]*census, now instant) {
 		}
 		after := e.rules.quietAfter(r)
 		if now-r.last > after {
-			h := r.source.ear().frozen
-			if c := sources[r.source]; c != nil && h.confirmed-r.last-h.lost(r.last, h.confirmed) > after {
+			if c := sources[r.source]; c != nil && r.source.ear().frozen.silence(r.last, now) > after {
 				c.quiet++
 				c.timeout = min(c.timeout, e.rules.timeoutOf(r))
 			}

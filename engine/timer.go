@@ -20,7 +20,7 @@ type timer struct {
 	punctual bool // a late callback means that the process was paused
 
 	mu      sync.Mutex
-	cancel  func() bool
+	cancels []func() bool // one for each start
 	stopped bool
 	running sync.WaitGroup // callbacks, and the goroutines that they start
 }
@@ -44,6 +44,9 @@ func (t *timer) init(clk clock.Clock) {
 // start calls f every period. The next call is armed first, so that a long check
 // is not taken for a pause; calls can therefore overlap.
 func (t *timer) start(period time.Duration, f func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	slot := len(t.cancels)
 	var fire func()
 	fire = func() {
 		t.mu.Lock()
@@ -51,15 +54,13 @@ func (t *timer) start(period time.Duration, f func()) {
 			t.mu.Unlock()
 			return
 		}
-		t.cancel = t.after(period, fire)
+		t.cancels[slot] = t.after(period, fire)
 		t.running.Add(1)
 		t.mu.Unlock()
 		defer t.running.Done()
 		f()
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.cancel = t.after(period, fire)
+	t.cancels = append(t.cancels, t.after(period, fire))
 }
 
 // spawn runs f, which may block, on behalf of a callback.
@@ -75,5 +76,7 @@ func (t *timer) stop() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.stopped = true
-	t.cancel()
+	for _, cancel := range t.cancels {
+		cancel()
+	}
 }

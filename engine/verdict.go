@@ -76,8 +76,9 @@ func (u *rules) hear(r *record, b *Beat, src *Source, now instant) change {
 	from, interval := r.state, u.intervalOf(r)
 
 	relabelled := !r.hasDetail(b) && r.setDetail(b)
-	r.source, r.last, r.stalled = src, now, b.Stalled
 	r.declared = cmp.Or(b.Interval, r.declared)
+	r.flags.set(flagDelayed, u.delayed(r, now-r.last))
+	r.source, r.last, r.stalled = src, now, b.Stalled
 	r.activity = keepText(r.activity, b.Activity)
 	if b.Incarnation != 0 {
 		r.seq = max(r.seq, b.Seq)
@@ -93,7 +94,7 @@ func (u *rules) hear(r *record, b *Beat, src *Source, now instant) change {
 		r.stuckCount++
 	}
 	retimed := interval != u.intervalOf(r)
-	if retimed {
+	if u.intervalOf(r) > interval {
 		r.flags &^= flagStill
 	}
 
@@ -127,6 +128,16 @@ func (u *rules) hear(r *record, b *Beat, src *Source, now instant) change {
 	return change{cause: cause}
 }
 
+// delayed reports whether a beat that comes after the given gap is one of a burst
+// that was held up on its way. That matters for a sender faster than the engine's
+// interval: three of its beats are a short time, and the delay would pass for the rest.
+func (u *rules) delayed(r *record, gap time.Duration) bool {
+	if r.flags.has(flagDelayed) {
+		return gap < r.declared/2
+	}
+	return gap > u.interval && r.declared != 0 && r.declared < u.interval
+}
+
 // stuck judges r as of its last beat.
 func (u *rules) stuck(r *record) bool {
 	interval := u.intervalOf(r)
@@ -140,7 +151,7 @@ func (u *rules) stuck(r *record) bool {
 	// The count alone would let a burst of delayed beats trip the verdict, so
 	// the time must have passed too, less half a beat for jitter.
 	need := window - cmp.Or(r.declared, interval)/2
-	if still := r.last - r.moved; !r.flags.has(flagStill) && still >= need {
+	if still := r.last - r.moved; !r.flags.has(flagStill|flagDelayed) && still >= need {
 		r.flags.set(flagStill, still-u.hearing(r.source).lost(r.moved, r.last) >= need)
 	}
 	return r.flags.has(flagStill)

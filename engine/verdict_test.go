@@ -139,3 +139,28 @@ func TestExpect(t *testing.T) {
 	r.want("5m10s absent forgotten dead>")
 	testkit.ErrorIs(t, r.Expect(""), engine.ErrBadID)
 }
+
+func TestBeatsHeldUpOnTheWayAreNotAStall(t *testing.T) {
+	r := newRig(t, coarse)
+	b := engine.Beat{ID: "a", Progress: 7, Interval: sec}
+	r.every(sec, 3, func(uint64) { r.beat(b) })
+	r.clk.Advance(12 * sec)
+	r.beat(b, b, b)
+	b.Progress++
+	r.beat(b)
+	r.every(6*sec, 5, func(uint64) { r.beat(b) }) // always late, and really stuck
+	r.want("0s a joined >alive", "33s a stuck alive>stuck")
+}
+
+func TestExpectingTheNextRun(t *testing.T) {
+	r := newRig(t, coarse)
+	r.beat(engine.Beat{ID: "a", Interval: time.Minute, Labels: map[string]string{"owner": "ops"}})
+	testkit.Must(t, r.Expect("a", engine.WithInterval(sec)))
+	r.clk.Advance(time.Minute)
+	r.beat(engine.Beat{ID: "a", Goodbye: true})
+	testkit.Must(t, r.Expect("a"))
+	r.clk.Advance(4 * time.Minute)
+	r.want("0s a joined >alive", "0s a expected", "1m0s a goodbye alive>left", "1m0s a expected left>pending", "4m1s a timeout pending>dead")
+	testkit.Equal(t, r.stream("a").Labels["owner"], "ops")
+	testkit.ErrorIs(t, r.Expect("b", engine.WithInterval(3600)), engine.ErrConfig, "unit")
+}

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -45,6 +46,7 @@ type Emitter struct {
 	slot      int  // its place among the members; guarded by group.mu
 	epoch     time.Time
 	allowance time.Duration
+	reached   atomic.Bool // a beat has been sent without error
 
 	mu      sync.Mutex
 	beat    engine.Beat // the fields that do not come from tasks
@@ -81,8 +83,8 @@ func NewEmitter(s Sender, cfg EmitterConfig) (*Emitter, error) {
 }
 
 func newEmitter(g *Group, cfg EmitterConfig) (*Emitter, error) {
-	if cfg.Allowance < 0 {
-		return nil, fmt.Errorf("%w: Allowance %v must not be negative", engine.ErrConfig, cfg.Allowance)
+	if cfg.Allowance != 0 && cfg.Allowance < time.Millisecond {
+		return nil, fmt.Errorf("%w: Allowance %v must be zero or at least 1ms", engine.ErrConfig, cfg.Allowance)
 	}
 	beat, err := engine.Beat{
 		ID:          cfg.ID,
@@ -135,8 +137,9 @@ func (em *Emitter) Status() Status {
 
 // Close stops the emitter and says goodbye, so that its stream has left. Called
 // during a panic, as a deferred Close is, it reports a failure instead and lets
-// the panic go on. It waits at most two seconds for the network, and returns the
-// Sender's error. After the first Close or Fail, others do nothing.
+// the panic go on; that includes the deferred function that recovers. It waits
+// about two seconds at most for the network, and returns the Sender's error.
+// After the first Close or Fail, others do nothing.
 func (em *Emitter) Close() error { return em.end(panicking()) }
 
 // Fail is Close for a worker that has failed: its stream is dead at once, with
@@ -197,6 +200,9 @@ func (em *Emitter) next(goodbye bool, failure string) (engine.Beat, bool) {
 func (em *Emitter) sent(seq uint64, err error) {
 	em.mu.Lock()
 	defer em.mu.Unlock()
+	if err == nil {
+		em.reached.Store(true)
+	}
 	if seq > em.sentSeq {
 		em.sentSeq, em.sendErr = seq, err
 	}

@@ -116,8 +116,8 @@ func TestAHungLinkHoldsUpOnlyCloseAndOnlyBriefly(t *testing.T) {
 		time.Sleep(12 * sec)
 		testkit.ErrorIs(t, em.Close(), context.DeadlineExceeded)
 		testkit.Equal(t, time.Since(start), 14*sec)
-		testkit.Equal(t, len(link.beats), 4)
-		testkit.Equal(t, link.beats[3].Goodbye, true)
+		testkit.Equal(t, len(link.beats), 5)
+		testkit.Equal(t, link.beats[4].Goodbye, true)
 	})
 }
 
@@ -252,4 +252,35 @@ func TestEmittersComeAndGoConcurrently(t *testing.T) {
 	wg.Wait()
 	testkit.Must(t, g.Close())
 	testkit.Equal(t, eng.Stats().Streams[engine.Left], 50)
+}
+
+func TestARunThatFailsAtOnceIsHeardOverAKilledOne(t *testing.T) {
+	eng := testkit.Engine(t, engine.Config{Interval: time.Hour})
+	link, err := transport.NewMemory(eng, transport.MemoryConfig{})
+	testkit.Must(t, err)
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "a", Incarnation: 1}))
+	sub := eng.Subscribe()
+	em, err := transport.NewEmitter(link, transport.EmitterConfig{ID: "a"})
+	testkit.Must(t, err)
+	testkit.Must(t, em.Fail(errors.New("bad config")))
+	testkit.Equal(t, testkit.Brief(sub.Drain()), []string{"a restarted", "a failed"})
+}
+
+// A frozenLink does not even heed its context.
+type frozenLink chan struct{}
+
+func (l frozenLink) Send(context.Context, []engine.Beat) error {
+	<-l
+	return nil
+}
+
+func TestCloseDoesNotWaitForAFrozenLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link, start := make(frozenLink), time.Now()
+		defer close(link)
+		em, err := transport.NewEmitter(link, transport.EmitterConfig{ID: "a"})
+		testkit.Must(t, err)
+		testkit.ErrorIs(t, em.Close(), context.DeadlineExceeded)
+		testkit.Equal(t, time.Since(start).Round(sec), 2*sec)
+	})
 }

@@ -160,10 +160,18 @@ func (g *Group) send(ctx context.Context, limit time.Duration, emitters []*Emitt
 func (g *Group) sayGoodbye(emitters []*Emitter, failure string) error {
 	var leaving []*Emitter
 	var beats []engine.Beat
-	for _, em := range emitters {
-		if b, ok := em.next(true, failure); ok {
+	add := func(em *Emitter, goodbye bool, failure string) {
+		if b, ok := em.next(goodbye, failure); ok {
 			leaving, beats = append(leaving, em), append(beats, b)
 		}
+	}
+	for _, em := range emitters {
+		// A monitor takes no goodbye from an incarnation that it has not heard
+		// while another, perhaps just killed, still has the stream.
+		if !em.reached.Load() {
+			add(em, false, "")
+		}
+		add(em, true, failure)
 	}
 	return g.send(context.Background(), goodbyeTimeout, leaving, beats)
 }
@@ -176,7 +184,7 @@ func (g *Group) leave(em *Emitter, failure string) error {
 		g.members = slices.Delete(g.members, last, last+1)
 	}
 	g.mu.Unlock()
-	return g.sayGoodbye([]*Emitter{em}, failure)
+	return g.briefly(func() error { return g.sayGoodbye([]*Emitter{em}, failure) })
 }
 
 // Close closes every emitter in the group, with one message, as [Emitter.Close]
@@ -191,10 +199,28 @@ func (g *Group) close(failure string) (err error) {
 		g.members, g.joiners = nil, nil
 		g.mu.Unlock()
 
-		g.stopTimer()
-		g.unlisten()
-		g.flusher.Wait()
-		err = g.sayGoodbye(members, failure)
+		err = g.briefly(func() error {
+			g.stopTimer()
+			g.unlisten()
+			g.flusher.Wait()
+			return g.sayGoodbye(members, failure)
+		})
 	})
 	return err
+}
+
+// briefly waits for f only a little longer than a goodbye may take. A NATS client
+// ignores its context while it dials; f then ends in the background.
+func (g *Group) briefly(f func() error) error {
+	if tick.Fake(g.clock) {
+		return f()
+	}
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(goodbyeTimeout + goodbyeTimeout/8):
+		return fmt.Errorf("saying goodbye: %w", context.DeadlineExceeded)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
@@ -79,7 +80,9 @@ func (l *runLink) openGRPC(ctx context.Context, u *url.URL) (transport.Sender, e
 	}
 	// Looking up a service config would spend the time that a short command has.
 	conn, err := grpc.NewClient("dns:///"+u.Host, grpc.WithTransportCredentials(security),
-		grpc.WithPerRPCCredentials(runBearer(l.login.token)), grpc.WithDisableServiceConfig())
+		grpc.WithPerRPCCredentials(runBearer(l.login.token)), grpc.WithDisableServiceConfig(),
+		// On Linux the timeout also ends a connection whose packets are all being lost.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 5 * time.Minute, Timeout: 5 * time.Second}))
 	if err != nil {
 		return nil, fmt.Errorf("--to: %w", err)
 	}

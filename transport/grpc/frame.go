@@ -69,7 +69,7 @@ func streamToProto(s *engine.Stream) *vitalspb.Stream {
 		Id: s.ID, State: s.State.String(), Cause: s.Cause.String(), Since: timeToProto(s.Since), Rev: s.Rev,
 		Mass: s.Mass, Expected: s.Expected, Source: s.Source,
 		LastBeat: timeToProto(s.LastBeat), LastProgress: timeToProto(s.LastProgress), StuckCount: uint32(s.StuckCount),
-		IntervalMs: toMillis(s.Interval), TimeoutMs: toMillis(s.Timeout), DeclaredMs: toMillis(s.Declared),
+		IntervalMs: toMillis(s.Interval), TimeoutMs: toMillis(s.Timeout), DeclaredMs: toMillis(s.Declared), SilenceMs: toMillis(s.Silence),
 		Incarnation: s.Incarnation, Seq: s.Seq, ProgressCounter: s.Progress, CurrentActivity: s.Activity,
 		Idle: s.Idle, Waiting: s.Waiting, StalledMs: toMillis(s.Stalled), Error: s.Error, Labels: s.Labels, Gauges: s.Gauges,
 	}
@@ -81,6 +81,7 @@ func streamFromProto(p *vitalspb.Stream) engine.Stream {
 		Since: timeFromProto(p.GetSince()), Rev: p.GetRev(), Mass: p.GetMass(), Expected: p.GetExpected(), Source: p.GetSource(),
 		LastBeat: timeFromProto(p.GetLastBeat()), LastProgress: timeFromProto(p.GetLastProgress()), StuckCount: int(p.GetStuckCount()),
 		Interval: fromMillis(p.GetIntervalMs()), Timeout: fromMillis(p.GetTimeoutMs()), Declared: fromMillis(p.GetDeclaredMs()),
+		Silence:     fromMillis(p.GetSilenceMs()),
 		Incarnation: p.GetIncarnation(), Seq: p.GetSeq(), Progress: p.GetProgressCounter(), Activity: p.GetCurrentActivity(),
 		Idle: p.GetIdle(), Waiting: p.GetWaiting(), Stalled: fromMillis(p.GetStalledMs()), Error: p.GetError(),
 		Labels: p.GetLabels(), Gauges: p.GetGauges(),
@@ -110,3 +111,6 @@ func timeFromProto(p *timestamppb.Timestamp) time.Time {
 	}
 	return p.AsTime()
 }
+
+func toMillis(d time.Duration) uint64    { return uint64(d.Milliseconds()) }
+func fromMillis(ms uint64) time.Duration { return time.Duration(ms) * time.Millisecond }

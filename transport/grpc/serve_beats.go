@@ -73,27 +73,24 @@ func (s *Service) answer(ctx context.Context, data []byte) (ack *vitalspb.Ack, s
 		ack.States = append(ack.States, vitalspb.State(state))
 	}
 
-	// Beats go to the engine in runs, which share one reading of its clock.
-	var run [16]engine.Beat
-	n := 0
-	flush := func() {
-		s.source.ObserveEach(run[:n], func(i int, state engine.State, refusal error) {
+	observe := func(beats []engine.Beat) {
+		s.source.ObserveEach(beats, func(i int, state engine.State, refusal error) {
 			if note(state, refusal); refusal == nil {
-				slowest = max(slowest, run[i].Interval)
+				slowest = max(slowest, beats[i].Interval)
 			}
 		})
-		n = 0
 	}
-	beats := newScanner(data)
-	for beats.next(&run[n]) {
-		if refusal := s.authorize(ctx, run[n].ID); refusal != nil {
-			flush()
-			note(0, refusal)
-		} else if n++; n == len(run) {
-			flush()
+	if wire.DecodeBatch(data, func(beats []engine.Beat) {
+		from := 0
+		for i := range beats {
+			if refusal := s.authorize(ctx, beats[i].ID); refusal != nil {
+				observe(beats[from:i])
+				note(0, refusal)
+				from = i + 1
+			}
 		}
-	}
-	if flush(); beats.broken {
+		observe(beats[from:])
+	}) != nil {
 		return nil, 0, s.unread(status.Error(codes.Internal, "the batch is not valid protobuf")) // gRPC's own code for that
 	}
 	return ack, slowest, err

@@ -77,3 +77,17 @@ func TestASubscriptionPastTheServersLimitFailsReceive(t *testing.T) {
 	_, err = vitalsnats.Receive(nc, testkit.Engine(t, engine.Config{}), vitalsnats.Config{})
 	testkit.ErrorIs(t, err, nats.ErrMaxSubscriptionsExceeded)
 }
+
+func TestAWithdrawalHiddenByAnotherErrorIsStillSeen(t *testing.T) {
+	srv := natstest.Start(t, func(o *server.Options) { o.Users = []*server.User{user("u", "vitals.>", ">")} })
+	nc := srv.Connect(as("u"))
+	m := listen(t, nc, vitalsnats.Config{})
+	publish(t, nc, "vitals.beat.a", "")
+	publish(t, nc, "forbidden", "")
+	m.want("a joined")
+
+	srv.Reload(func(o *server.Options) { o.Users = []*server.User{user("u", "vitals.>", "other")} })
+	publish(t, nc, "forbidden", "")
+	m.clk.Advance(time.Minute)
+	m.want("nats blind")
+}

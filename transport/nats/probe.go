@@ -15,8 +15,9 @@ type link struct {
 	since      time.Time
 	reconnects uint64
 	dropped    int
-	before     error // the connection's violation from before the subscription
+	before     error // a violation on the connection that is known not to be of this subscription
 	denial     error
+	rechecked  time.Time
 }
 
 func (r *Receiver) subscribe() error {
@@ -40,6 +41,24 @@ func (r *Receiver) checkPermission() error {
 		r.link.denial = denied(r.nc, r.link.before, fmt.Sprintf("Subscription to %q", r.subject))
 	}
 	return r.link.denial
+}
+
+// recheckPermission asks the server again if some other error is on the connection:
+// it has room for one, so that may have overwritten a denial.
+func (r *Receiver) recheckPermission(ctx context.Context) error {
+	err, clk := r.nc.LastError(), r.settings.Clock
+	if err == nil || errors.Is(err, r.link.before) || clk.Since(r.link.rechecked) < r.settings.Interval/2 {
+		return nil
+	}
+	r.link.before, r.link.rechecked = violation(r.nc), clk.Now()
+	trial, err := r.nc.SubscribeSync(r.subject)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(trial.Unsubscribe(), ping(ctx, r.nc)); err != nil {
+		return err
+	}
+	return r.checkPermission()
 }
 
 func (r *Receiver) probe(ctx context.Context) error {
@@ -71,6 +90,9 @@ func (r *Receiver) confirm(ctx context.Context) error {
 		return err
 	}
 	if err := r.checkPermission(); err != nil {
+		return err
+	}
+	if err := r.recheckPermission(ctx); err != nil {
 		return err
 	}
 	if err := r.checkLosses(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,7 @@ type Receiver struct {
 	nc       *nats.Conn
 	subject  string
 	pattern  pattern
+	events   string // the start of events' subjects
 	decode   func(*nats.Msg) (engine.Beat, error)
 	source   *engine.Source
 	settings engine.Config
@@ -47,7 +49,7 @@ func Receive(nc *nats.Conn, eng *engine.Engine, cfg Config) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{nc: nc, subject: cmp.Or(cfg.Subject, prefix+".beat.>"), decode: cfg.Decode, settings: eng.Config()}
+	r := &Receiver{nc: nc, subject: cmp.Or(cfg.Subject, prefix+".beat.>"), events: prefix + ".event.", decode: cfg.Decode, settings: eng.Config()}
 	if r.pattern, err = parsePattern("Subject", r.subject); err != nil {
 		return nil, err
 	}
@@ -115,7 +117,7 @@ func (r *Receiver) handle(msg *nats.Msg) {
 	r.handling.Lock()
 	defer r.handling.Unlock()
 	defer r.handled.Add(1)
-	if r.closed {
+	if r.closed || strings.HasPrefix(msg.Subject, r.events) { // a wide pattern takes in events too
 		return
 	}
 	// The source counts and logs each refusal, and there is nobody to answer.

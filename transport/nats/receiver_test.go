@@ -130,3 +130,11 @@ func TestCloseLeavesTheHostsConnectionAsItWas(t *testing.T) {
 	testkit.Equal(t, nc.NumSubscriptions(), 0)
 	testkit.Must(t, nc.LastError())
 }
+
+func TestAReceiverDoesNotTakeItsEventsForBeats(t *testing.T) {
+	nc := natstest.Start(t).Connect()
+	m := listen(t, nc, vitalsnats.Config{Subject: "vitals.>"})
+	publish(t, nc, "vitals.event.a", "{}")
+	publish(t, nc, "vitals.a", "")
+	m.want("a joined")
+}

@@ -14,8 +14,8 @@ import (
 
 // A Sender publishes beats. It holds nothing that needs closing.
 type Sender struct {
-	nc      *nats.Conn
-	subject string // up to the token
+	nc     *nats.Conn
+	prefix string
 }
 
 // NewSender returns a sender on nc, which needs permission only to publish to the
@@ -28,7 +28,7 @@ func NewSender(nc *nats.Conn, cfg Config) (*Sender, error) {
 	if err := checkConn(nc); err != nil {
 		return nil, err
 	}
-	return &Sender{nc: nc, subject: prefix + ".beat."}, nil
+	return &Sender{nc: nc, prefix: prefix}, nil
 }
 
 // Send publishes beats, one message for those that share a token, and waits until
@@ -61,10 +61,12 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 		messages, err := wire.Encode(group, limit)
 		errs = append(errs, err)
 		for _, data := range messages {
-			errs = append(errs, s.nc.Publish(s.subject+token, data))
+			errs = append(errs, s.nc.Publish(s.prefix+".beat."+token, data))
 		}
 	}
-	errs = append(errs, ping(ctx, s.nc), denied(s.nc, old, `Publish to "`+s.subject))
+	// A server that maps beats to partitions names the mapped subject in a denial.
+	publishTo := `Publish to "` + s.prefix
+	errs = append(errs, ping(ctx, s.nc), denied(s.nc, old, publishTo+".beat."), denied(s.nc, old, publishTo+".part."))
 	return errors.Join(errs...)
 }
 

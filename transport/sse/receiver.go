@@ -100,16 +100,14 @@ func (r *Receiver) take(ev Event) bool {
 	if ev.Name != beatEvent {
 		return true
 	}
-	beats, err := wire.Decode([]byte(ev.Data))
+	b, err := wire.DecodeJSON([]byte(ev.Data))
 	if err != nil {
 		r.source.Refuse(err)
 		return true
 	}
-	for _, b := range beats {
-		r.expectNext(b)
-	}
+	r.expectNext(b)
 	// The engine counts and logs what it refuses.
-	if errors.Is(wire.Observe(r.source, r.scope, beats), engine.ErrClosed) {
+	if errors.Is(wire.Observe(r.source, r.scope, []engine.Beat{b}), engine.ErrClosed) {
 		r.cancel()
 	}
 	if !r.logged.IsZero() {

@@ -55,10 +55,10 @@ func TestBadWritesAreNamedAndCountedAndChangeNothing(t *testing.T) {
 		status       int
 		reason, word string
 	}{
-		{"POST /v1/beats/w", `{"progress_counter":`, 400, "malformed", "unexpected EOF"},
+		{"POST /v1/beats/w", `{"progress_counter":`, 400, "malformed", "unexpected end"},
 		{"POST /v1/beats/w", `progress_counter=7`, 400, "malformed", "JSON object"},
-		{"POST /v1/beats/w", `{"progress_counter":-1}`, 400, "malformed", "progressCounter"},
-		{"POST /v1/beats/w", "\x12\xff", 400, "malformed", "wire-format"},
+		{"POST /v1/beats/w", `{"progress_counter":-1}`, 400, "malformed", "progress_counter"},
+		{"POST /v1/beats/w", "\x12\xff", 400, "malformed", "not valid protobuf"},
 		{"POST /v1/beats", "", 400, "bad_id", "is empty"},
 		{"POST /v1/beats/", "", 400, "bad_id", "is empty"},
 		{"POST /v1/beats/w%0A", "", 400, "bad_id", "control character"},
@@ -76,8 +76,8 @@ func TestBadWritesAreNamedAndCountedAndChangeNothing(t *testing.T) {
 		t.Run(c.word, func(t *testing.T) {
 			s := newSite(t, web.Config{})
 			s.do("POST /v1/beats/w", `{"progress_counter":1}`).is(204)
-			streams, refused := s.eng.Streams(), s.eng.Stats().Refused
 			s.clk.Advance(time.Second)
+			streams, refused := s.eng.Streams(), s.eng.Stats().Refused
 
 			s.do(c.line, c.body).is(c.status, c.word)
 			refused[c.reason]++

@@ -117,15 +117,15 @@ func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	beats, err := wire.Decode(body)
+	b, err := wire.DecodeJSON(body)
 	if err != nil {
 		return err
 	}
 	id := pathID(r)
-	if len(beats) != 1 || beats[0].ID != "" && beats[0].ID != id {
+	if b.ID != "" && b.ID != id {
 		return fmt.Errorf("%w: the body must be about %.64q alone", engine.ErrForbidden, id)
 	}
-	return h.eng.Expect(id, engine.WithInterval(beats[0].Interval), engine.WithLabels(beats[0].Labels))
+	return h.eng.Expect(id, engine.WithInterval(b.Interval), engine.WithLabels(b.Labels))
 }
 
 func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {

@@ -1,15 +1,19 @@
 package wire_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
+
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
 var fullBeat = engine.Beat{
@@ -27,7 +31,11 @@ func ExampleEncodeJSON() {
 func decodeAll(t *testing.T, messages [][]byte) (beats []engine.Beat) {
 	t.Helper()
 	for _, m := range messages {
-		got, err := wire.Decode(m)
+		got, err := decodeBatch(m)
+		if len(m) == 0 || m[0] != 0x12 {
+			got = make([]engine.Beat, 1)
+			got[0], err = wire.DecodeJSON(m)
+		}
 		testkit.Must(t, err)
 		beats = append(beats, got...)
 	}
@@ -65,7 +73,9 @@ var writtenByPeople = map[string]engine.Beat{
 	`{"seq":18446744073709551615}`:                            {Seq: 1<<64 - 1},
 	`{"labels":null,"idle":null,"host":{"a":[1,"}"]}}`:        {},
 	`{"timestamp":"1999-01-01T00:00:00Z","gauges":{"g":"2"}}`: {Gauges: map[string]float64{"g": 2}},
-	"{\"current_activity\":\"cut \xe2\x82\"}":                 {Activity: "cut \uFFFD"},
+	"{\"current_activity\":\"cut \xe2\x82\"}":                 {Activity: "cut \xe2\x82"},
+	`{"id":7,"stalled_ms":12.5,"interval_ms":4999.7}`:         {ID: "7", Stalled: 13 * time.Millisecond, Interval: 5 * time.Second},
+	`{"labels":{"shard":3,"x":null},"gauges":{"nan":null}}`:   {Labels: map[string]string{"shard": "3"}},
 	`{"current_activity":"\ud83d\ude00 \\ud83d \uD83D"}`:      {Activity: "😀 \\ud83d \uFFFD"},
 }
 
@@ -86,10 +96,12 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	}{
 		{`ok`, engine.ErrMalformed, `got "ok"`},
 		{`[{"seq":1}]`, engine.ErrMalformed, "a JSON object"},
-		{`{"seq":1}{"seq":2}`, engine.ErrMalformed, "unexpected token"},
-		{`{"progress_counter":-1}`, engine.ErrMalformed, "progressCounter: -1"},
+		{`{"seq":1}{"seq":2}`, engine.ErrMalformed, "after top-level value"},
+		{`{"progress_counter":-1}`, engine.ErrMalformed, `progress_counter is "-1": want a whole number`},
 		{`{"idle":"yes"}`, engine.ErrMalformed, "idle"},
-		{"\x12\x7f", engine.ErrMalformed, "wire-format"},
+		{`{"progress_counter":0.5}`, engine.ErrMalformed, "whole number"},
+		{`{"gauges":{"load":"high"}}`, engine.ErrMalformed, `for "load", want a number`},
+		{"\x12\x7f", engine.ErrMalformed, "not valid protobuf"},
 		{`{"interval_ms":18446744073710}`, engine.ErrTooLarge, "32 days"},
 		{strings.Repeat(" ", wire.MaxMessage+1), engine.ErrTooLarge, "1048576"},
 		{"{\"id\":\"a/\xff\"}", engine.ErrBadID, "not UTF-8"},
@@ -98,7 +110,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	for _, tc := range cases {
 		testkit.ErrorIs(t, wire.Deliver(src, "a", []byte(tc.message)), tc.err, tc.says)
 	}
-	testkit.Equal(t, eng.Stats().Refused, map[string]uint64{"malformed": 6, "too_large": 2, "bad_id": 1, "forbidden": 1, "table_full": 0})
+	testkit.Equal(t, eng.Stats().Refused, map[string]uint64{"malformed": 8, "too_large": 2, "bad_id": 1, "forbidden": 1, "table_full": 0})
 	testkit.Equal(t, eng.Streams(), nil)
 
 	sub := eng.Subscribe()
@@ -108,28 +120,35 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	testkit.Equal(t, testkit.Brief(sub.Drain()), []string{"a joined", "a/job joined"})
 }
 
-// Whatever is read is either refused with a known cause or survives another trip.
-func FuzzDecode(f *testing.F) {
+// What protojson reads is read the same, and what is read survives another trip.
+func FuzzJSON(f *testing.F) {
 	for text := range writtenByPeople {
 		f.Add([]byte(text))
 	}
-	for _, beats := range [][]engine.Beat{{fullBeat}, {fullBeat, fullBeat}} {
-		messages, err := wire.Encode(beats, wire.MaxMessage)
+	for _, b := range samples {
+		data, err := wire.EncodeJSON(b)
 		testkit.Must(f, err)
-		f.Add(messages[0])
+		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, message []byte) {
-		beats, err := wire.Decode(message)
-		if err != nil && !errors.Is(err, engine.ErrMalformed) && !errors.Is(err, engine.ErrBadID) {
+		got, err := wire.DecodeJSON(message)
+		if err != nil && !errors.Is(err, engine.ErrMalformed) {
 			t.Fatal(err)
 		}
-		for _, b := range beats {
-			if b, err := b.Normalize(); err == nil {
-				b.Stalled = b.Stalled.Truncate(time.Millisecond)
-				data, err := wire.EncodeJSON(b)
-				testkit.Must(t, err)
-				testkit.Equal(t, decodeAll(t, [][]byte{data}), []engine.Beat{b})
+		got, refusal := got.Normalize()
+
+		var p vitalspb.Beat
+		if json.Valid(message) && (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, &p) == nil {
+			testkit.Must(t, err)
+			// Spelled with a point or an exponent, larger numbers are rounded.
+			if want, _ := fromGenerated(&p).Normalize(); max(want.Incarnation, want.Seq, want.Progress) < 1<<53 {
+				testkit.Equal(t, got, want)
 			}
+		}
+		if err == nil && refusal == nil {
+			data, err := wire.EncodeJSON(got)
+			testkit.Must(t, err)
+			testkit.Equal(t, decodeAll(t, [][]byte{data}), []engine.Beat{got})
 		}
 	})
 }

@@ -1,15 +1,13 @@
 package wire
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
 // Encode returns the messages that carry beats, in order: JSON for a single beat,
@@ -25,55 +23,83 @@ func Encode(beats []engine.Beat, limit int) ([][]byte, error) {
 			return [][]byte{data}, nil
 		}
 	}
-	batches, err := Batches(beats, limit)
-	messages := make([][]byte, 0, len(batches))
-	for _, batch := range batches {
-		data, merr := proto.Marshal(batch)
-		if merr != nil {
-			return messages, errors.Join(err, merr)
-		}
-		messages = append(messages, data)
+	batches, err := EncodeBatches(beats, limit)
+	messages := make([][]byte, len(batches))
+	for i, batch := range batches {
+		messages[i] = batch.Data
 	}
 	return messages, err
 }
 
-// EncodeJSON returns one beat as a line of JSON, without the newline.
-func EncodeJSON(b engine.Beat) ([]byte, error) {
-	b, err := b.Normalize()
-	if err != nil {
-		return nil, err
-	}
-	// The generated struct's tags give the schema's names with plain numbers,
-	// where protojson would quote them.
-	return json.Marshal(toProto(&b))
+// A Batch is a protobuf message, and the places of its beats among those given.
+type Batch struct {
+	Data    []byte
+	Indexes []int
 }
 
-// Batches is Encode for transports that carry protobuf messages themselves. The
-// batches share the beats' maps.
-func Batches(beats []engine.Beat, limit int) ([]*vitalspb.Batch, error) {
+// EncodeBatches is Encode for transports that carry only protobuf.
+func EncodeBatches(beats []engine.Beat, limit int) ([]Batch, error) {
+	const typical = 64 // bytes in a beat
 	limit = min(limit, MaxMessage)
-	var (
-		batches []*vitalspb.Batch
-		room    int
-		errs    []error
-	)
-	for _, b := range beats {
-		b, err := b.Normalize()
+	var batches []Batch
+	var errs []error
+	body := make([]byte, 0, 256)
+	for i := range beats {
+		b, err := beats[i].Normalize()
 		if err != nil {
 			errs = append(errs, err)
 			continue
 		}
-		p := toProto(&b)
-		size := 1 + protowire.SizeBytes(proto.Size(p))
+		body = appendBeat(body[:0], &b)
+		size := 1 + protowire.SizeBytes(len(body))
 		if size > limit {
 			errs = append(errs, fmt.Errorf("%w: the beat of %q has %d bytes; the limit is %d", engine.ErrTooLarge, b.ID, size, limit))
 			continue
 		}
-		if size > room {
-			batches, room = append(batches, new(vitalspb.Batch)), limit
+		if n := len(batches); n == 0 || len(batches[n-1].Data)+size > limit {
+			room := min(len(beats)-i, limit/typical)
+			batches = append(batches, Batch{make([]byte, 0, room*typical), make([]int, 0, room)})
 		}
-		last := batches[len(batches)-1]
-		last.Beats, room = append(last.Beats, p), room-size
+		last := &batches[len(batches)-1]
+		last.Data = protowire.AppendBytes(append(last.Data, byte(tagBeat)), body)
+		last.Indexes = append(last.Indexes, i)
 	}
 	return batches, errors.Join(errs...)
+}
+
+func appendBeat(out []byte, b *engine.Beat) []byte {
+	out = appendText(out, tagID, b.ID)
+	out = appendNumber(out, tagIncarnation, b.Incarnation)
+	out = appendNumber(out, tagSeq, b.Seq)
+	out = appendNumber(out, tagInterval, toMillis(b.Interval))
+	out = appendNumber(out, tagProgress, b.Progress)
+	out = appendText(out, tagActivity, b.Activity)
+	out = appendNumber(out, tagIdle, protowire.EncodeBool(b.Idle))
+	out = appendNumber(out, tagWaiting, protowire.EncodeBool(b.Waiting))
+	out = appendNumber(out, tagStalled, toMillis(b.Stalled))
+	out = appendNumber(out, tagGoodbye, protowire.EncodeBool(b.Goodbye))
+	out = appendText(out, tagError, b.Error)
+	for name, value := range b.Labels {
+		entry := appendText(appendText(make([]byte, 0, 128), tagName, name), tagText, value)
+		out = protowire.AppendBytes(append(out, byte(tagLabel)), entry)
+	}
+	for name, value := range b.Gauges {
+		entry := append(appendText(make([]byte, 0, 128), tagName, name), byte(tagReading))
+		out = protowire.AppendBytes(append(out, byte(tagGauge)), protowire.AppendFixed64(entry, math.Float64bits(value)))
+	}
+	return out
+}
+
+func appendNumber(out []byte, tag, n uint64) []byte {
+	if n == 0 {
+		return out
+	}
+	return protowire.AppendVarint(append(out, byte(tag)), n)
+}
+
+func appendText(out []byte, tag uint64, text string) []byte {
+	if text == "" {
+		return out
+	}
+	return protowire.AppendString(append(out, byte(tag)), text)
 }

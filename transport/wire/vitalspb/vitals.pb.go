@@ -902,6 +902,7 @@ type Stream struct {
 	Error           string                 `protobuf:"bytes,22,opt,name=error,proto3" json:"error,omitempty"`
 	Labels          map[string]string      `protobuf:"bytes,23,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Gauges          map[string]float64     `protobuf:"bytes,24,rep,name=gauges,proto3" json:"gauges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	SilenceMs       uint64                 `protobuf:"varint,25,opt,name=silence_ms,json=silenceMs,proto3" json:"silence_ms,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1104,6 +1105,13 @@ func (x *Stream) GetGauges() map[string]float64 {
 	return nil
 }
 
+func (x *Stream) GetSilenceMs() uint64 {
+	if x != nil {
+		return x.SilenceMs
+	}
+	return 0
+}
+
 var File_transport_wire_vitalspb_vitals_proto protoreflect.FileDescriptor
 
 const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
@@ -1177,7 +1185,7 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x06source\x18\b \x01(\tR\x06source\x12\x14\n" +
 	"\x05blind\x18\t \x01(\bR\x05blind\x12\x16\n" +
 	"\x06reason\x18\n" +
-	" \x01(\tR\x06reason\"\x9d\a\n" +
+	" \x01(\tR\x06reason\"\xbc\a\n" +
 	"\x06Stream\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1208,7 +1216,9 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"stalled_ms\x18\x15 \x01(\x04R\tstalledMs\x12\x14\n" +
 	"\x05error\x18\x16 \x01(\tR\x05error\x125\n" +
 	"\x06labels\x18\x17 \x03(\v2\x1d.vitals.v1.Stream.LabelsEntryR\x06labels\x125\n" +
-	"\x06gauges\x18\x18 \x03(\v2\x1d.vitals.v1.Stream.GaugesEntryR\x06gauges\x1a9\n" +
+	"\x06gauges\x18\x18 \x03(\v2\x1d.vitals.v1.Stream.GaugesEntryR\x06gauges\x12\x1d\n" +
+	"\n" +
+	"silence_ms\x18\x19 \x01(\x04R\tsilenceMs\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +

@@ -1,4 +1,4 @@
-package vitalsgrpc
+package wire
 
 import (
 	"math"
@@ -8,8 +8,7 @@ import (
 	"github.com/vitals/vitals/engine"
 )
 
-// A scanner reads a batch. It leaves the checks of each beat to the engine, so that
-// text that is not UTF-8 does not cost the whole call.
+// A scanner reads a batch.
 type scanner struct {
 	data   []byte
 	copied string // of data, once, for all its strings to share
@@ -20,8 +19,6 @@ type scanner struct {
 	tag, number uint64
 	start       int
 }
-
-func newScanner(data []byte) *scanner { return &scanner{data: data, copied: string(data)} }
 
 // next reads the next beat into b, reusing its maps. When it reports false, the batch
 // has ended or is broken.

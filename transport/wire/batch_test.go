@@ -1,0 +1,101 @@
+package wire_test
+
+import (
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/transport/wire/vitalspb"
+)
+
+// samples are beats that between them tell every field from every other.
+var samples = []engine.Beat{
+	fullBeat, {ID: "bare"}, {ID: "idle", Idle: true}, {ID: "waiting", Waiting: true}, {ID: "left", Goodbye: true},
+	{ID: "zeros", Labels: map[string]string{"a": "", "b": strings.Repeat("x", 256)}, Gauges: map[string]float64{"a": 0}},
+}
+
+func fromGenerated(p *vitalspb.Beat) engine.Beat {
+	millis := func(n uint64) time.Duration { return time.Duration(min(n, math.MaxInt64/1_000_000)) * time.Millisecond }
+	return engine.Beat{
+		ID: p.GetId(), Incarnation: p.GetIncarnation(), Seq: p.GetSeq(), Progress: p.GetProgressCounter(),
+		Interval: millis(p.GetIntervalMs()), Activity: p.GetCurrentActivity(), Idle: p.GetIdle(), Waiting: p.GetWaiting(),
+		Stalled: millis(p.GetStalledMs()), Goodbye: p.GetGoodbye(), Error: p.GetError(), Labels: p.GetLabels(), Gauges: p.GetGauges(),
+	}
+}
+
+// generated reads a batch with protoc's code, which ours must agree with.
+func generated(data []byte) (beats []engine.Beat, err error) {
+	var p vitalspb.Batch
+	err = proto.Unmarshal(data, &p)
+	for _, b := range p.GetBeats() {
+		beats = append(beats, fromGenerated(b))
+	}
+	return beats, err
+}
+
+func decodeBatch(data []byte) (beats []engine.Beat, err error) {
+	err = wire.DecodeBatch(data, func(run []engine.Beat) {
+		for _, b := range run {
+			b.Labels, b.Gauges = maps.Clone(b.Labels), maps.Clone(b.Gauges)
+			beats = append(beats, b)
+		}
+	})
+	return beats, err
+}
+
+func TestBatchesAreWrittenAsTheSchemaSays(t *testing.T) {
+	want := slices.Repeat(samples, 200)
+	batches, err := wire.EncodeBatches(want, 64<<10)
+	testkit.Must(t, err)
+	testkit.Equal(t, len(batches), 2)
+	var theirs, ours []engine.Beat
+	for _, b := range batches {
+		testkit.Equal(t, b.Indexes[0], len(theirs))
+		beats, err := generated(b.Data)
+		testkit.Must(t, err)
+		theirs, ours = append(theirs, beats...), append(ours, decodeAll(t, [][]byte{b.Data})...)
+	}
+	testkit.Equal(t, theirs, want)
+	testkit.Equal(t, ours, want)
+}
+
+func TestOneBrokenActivityDoesNotLoseABatch(t *testing.T) {
+	messages, err := wire.Encode([]engine.Beat{{ID: "a", Activity: "cut?"}, {ID: "b"}}, wire.MaxMessage)
+	testkit.Must(t, err)
+	messages[0][slices.Index(messages[0], '?')] = 0xe2
+	testkit.Equal(t, decodeAll(t, messages), []engine.Beat{{ID: "a", Activity: "cut\xe2"}, {ID: "b"}})
+}
+
+// Whatever the generated code reads, ours reads the same, and nothing makes it panic.
+func FuzzBatch(f *testing.F) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, b := range samples {
+		batches, err := wire.EncodeBatches([]engine.Beat{b, {ID: "after"}}, wire.MaxMessage)
+		testkit.Must(f, err)
+		f.Add(batches[0].Data)
+		for range 30 {
+			damaged := slices.Clone(batches[0].Data)
+			damaged[rng.IntN(len(damaged))] = byte(rng.Uint32())
+			f.Add(damaged)
+		}
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		got, failure := decodeBatch(data)
+		if want, err := generated(data); err == nil {
+			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateNaNs()); diff != "" || failure != nil {
+				t.Fatalf("error %v; (-want +got):\n%s", failure, diff)
+			}
+		}
+	})
+}

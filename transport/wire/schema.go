@@ -1,0 +1,48 @@
+// Package wire holds the codecs that transports share.
+//
+// A message is empty (a bare beat), one JSON beat, or a protobuf batch. The schema
+// is vitalspb/vitals.proto. Beats are written and read straight from and to the
+// engine's, and tests hold that to the generated code: going through it costs more
+// than all the rest of a beat's journey, and it refuses a whole batch for one
+// activity that is not UTF-8.
+package wire
+
+import (
+	"math"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// MaxMessage is the size in bytes of the largest message that a monitor reads.
+const MaxMessage = 1 << 20
+
+// The tags of vitals.proto: a field's number and its wire type.
+const (
+	varint, fixed64, delimited = uint64(protowire.VarintType), uint64(protowire.Fixed64Type), uint64(protowire.BytesType)
+
+	tagBeat        = 2<<3 | delimited
+	tagID          = 1<<3 | delimited
+	tagIncarnation = 2<<3 | varint
+	tagSeq         = 3<<3 | varint
+	tagInterval    = 4<<3 | varint
+	tagProgress    = 5<<3 | varint
+	tagActivity    = 6<<3 | delimited
+	tagIdle        = 7<<3 | varint
+	tagWaiting     = 8<<3 | varint
+	tagStalled     = 9<<3 | varint
+	tagGoodbye     = 10<<3 | varint
+	tagError       = 11<<3 | delimited
+	tagLabel       = 12<<3 | delimited
+	tagGauge       = 13<<3 | delimited
+	tagName        = 1<<3 | delimited
+	tagText        = 2<<3 | delimited
+	tagReading     = 2<<3 | fixed64
+)
+
+func toMillis(d time.Duration) uint64 { return uint64(d.Milliseconds()) }
+
+// fromMillis saturates, so that a huge number cannot wrap around to a small one.
+func fromMillis(ms uint64) time.Duration {
+	return time.Duration(min(ms, math.MaxInt64/uint64(time.Millisecond))) * time.Millisecond
+}

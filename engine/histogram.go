@@ -39,27 +39,31 @@ var bucketBounds, firstBucket = func() (bounds [numBuckets]time.Duration, first 
 	return bounds, first
 }()
 
-type histogram struct {
-	nanos  float64
-	counts [numBuckets]uint64
+// gaps is two histograms, of the gaps between beats and between progress. They are
+// interleaved because a steady beat adds the same gap to both.
+type gaps struct {
+	nanos  [2]float64
+	counts [numBuckets][2]uint64
 }
 
-func (h *histogram) add(d time.Duration) {
+const beatGap, progressGap = 0, 1
+
+func (g *gaps) add(kind int, d time.Duration) {
 	i := firstBucket[bits.Len64(uint64(d))]
 	for d > bucketBounds[i] {
 		i++
 	}
-	h.counts[i]++
-	h.nanos += float64(d)
+	g.counts[i][kind]++
+	g.nanos[kind] += float64(d)
 }
 
 func newHistogram() Histogram {
 	return Histogram{Bounds: slices.Clone(bucketBounds[:numBuckets-1]), Counts: make([]uint64, numBuckets)}
 }
 
-func (h *histogram) addTo(sum *Histogram) {
-	for i, n := range h.counts {
-		sum.Counts[i] += n
+func (g *gaps) addTo(sum *Histogram, kind int) {
+	for i, n := range g.counts {
+		sum.Counts[i] += n[kind]
 	}
-	sum.Seconds += h.nanos / float64(time.Second)
+	sum.Seconds += g.nanos[kind] / float64(time.Second)
 }

@@ -10,9 +10,12 @@ import "hash/maphash"
 // and the bits above are a tag from the hash that rules out most other ids
 // without a look at their records.
 type index struct {
-	seed  maphash.Seed
 	slots []uint32 // a power of two long, at most three quarters full
+	seed  maphash.Seed
 }
+
+// noSlots is an index with room for nothing, which is therefore never written to.
+var noSlots = make([]uint32, 1)
 
 func (x *index) mask() uint32 { return uint32(len(x.slots) - 1) }
 
@@ -20,9 +23,6 @@ func (x *index) hash(id string) uint32 { return uint32(maphash.String(x.seed, id
 
 // find returns the position of id in records, or -1.
 func (x *index) find(records []record, hash uint32, id string) int {
-	if len(x.slots) == 0 {
-		return -1
-	}
 	mask := x.mask()
 	for i := hash & mask; x.slots[i] != 0; i = (i + 1) & mask {
 		if slot := x.slots[i]; slot&^mask == hash&^mask && records[slot&mask-1].id == id {
@@ -30,6 +30,19 @@ func (x *index) find(records []record, hash uint32, id string) int {
 		}
 	}
 	return -1
+}
+
+// home returns the first slot that find would read.
+func (x *index) home(hash uint32) uint32 { return x.slots[hash&x.mask()] }
+
+// guess is find without the look at the record, and so is now and then wrong.
+func (x *index) guess(hash uint32) int {
+	mask := x.mask()
+	i := hash & mask
+	for x.slots[i] != 0 && x.slots[i]&^mask != hash&^mask {
+		i = (i + 1) & mask
+	}
+	return int(x.slots[i]&mask) - 1
 }
 
 // add indexes the last of records.

@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -145,4 +146,22 @@ func TestShortLivedIDsLeaveNothingBehind(t *testing.T) {
 	if grew, kept := peak-baseline, heapInUse()-baseline; kept > grew/50 {
 		t.Fatalf("the heap grew by %d bytes and kept %d", grew, kept)
 	}
+}
+
+// A table this large has batches prefetched, which locks several shards at once.
+func TestConcurrentBatchesInALargeTable(t *testing.T) {
+	r := newRig(t, coarse)
+	p, beats := r.path("p"), fleet(0, 70_000)
+	p.beat(beats[:66_000]...)
+	var wg sync.WaitGroup
+	for range 2 {
+		wg.Go(func() {
+			if err := p.ObserveBatch(beats[62_000:]); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	testkit.Equal(t, r.Stats().Streams[engine.Alive], 70_000)
+	testkit.Equal(t, r.Stats().Beats, 82_000)
 }

@@ -28,12 +28,14 @@ type record struct {
 	declared   time.Duration
 	stalled    time.Duration
 	detail     *detail
-	since      instant // the last change of state
-	rev        uint64  // and its revision
 	stuckCount uint32
 	state      State
 	cause      Cause
 	flags      flags
+
+	// A steady beat reads neither of these, so they come last.
+	since instant // the last change of state
+	rev   uint64  // and its revision
 }
 
 type flags uint16

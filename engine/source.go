@@ -94,6 +94,9 @@ func (s *Source) ObserveBatch(beats []Beat) error {
 func (s *Source) ObserveEach(beats []Beat, verdict func(i int, state State, err error)) {
 	now := s.engine.now()
 	for i := range beats {
+		if i%prefetchRun == 0 {
+			s.engine.table.prefetch(beats[i:min(i+prefetchRun, len(beats))])
+		}
 		state, err := s.engine.observe(s, &beats[i], now)
 		verdict(i, state, err)
 	}

@@ -28,9 +28,9 @@ type Stats struct {
 
 // A tally is one shard's part of the Stats, guarded by its lock.
 type tally struct {
-	beats, ignored         uint64
-	states                 [len(stateNames)]int
-	beatGaps, progressGaps histogram
+	beats, ignored uint64
+	gaps           gaps
+	states         [len(stateNames)]int
 }
 
 // A pace is what the gaps are measured from: a record's times before a beat.
@@ -57,9 +57,9 @@ func (t *tally) count(u *rules, was pace, r *record, b *Beat, fresh bool) {
 	if !sameRun || was.ended || was.flags.has(flagUnheard) || u.intervalOf(r) > u.interval {
 		return
 	}
-	t.beatGaps.add(u.heardSince(r, was.last))
+	t.gaps.add(beatGap, u.heardSince(r, was.last))
 	if r.progress != was.progress && was.progress != 0 && !was.flags.has(flagIdle|flagWaiting) {
-		t.progressGaps.add(u.heardSince(r, was.moved))
+		t.gaps.add(progressGap, u.heardSince(r, was.moved))
 	}
 }
 
@@ -87,8 +87,8 @@ func (e *Engine) Stats() Stats {
 			for state, n := range t.states {
 				states[state] += n
 			}
-			t.beatGaps.addTo(&st.BeatGaps)
-			t.progressGaps.addTo(&st.ProgressGaps)
+			t.gaps.addTo(&st.BeatGaps, beatGap)
+			t.gaps.addTo(&st.ProgressGaps, progressGap)
 		}
 	})
 	for state := Pending; state <= Left; state++ {

@@ -43,20 +43,22 @@ type table struct {
 	shards [numShards]shard
 }
 
+// A shard takes two cache lines, of which a steady beat reads the first.
 type shard struct {
 	mu      sync.Mutex
 	records []record // dense, in no order
+	tally   *tally   // nil until the first record
 	index   index
-	tally   *tally // nil until the first record
-	blocks  []alarms
-	due     [numAlarms]*atomic.Int64
-	_       [8]byte // fills the second cache line, so that no two shards share one
+
+	blocks []alarms
+	due    [numAlarms]*atomic.Int64
+	_      [8]byte
 }
 
 func (t *table) init() {
 	t.seed = maphash.MakeSeed()
 	for i := range t.shards {
-		t.shards[i].index.seed = t.seed
+		t.shards[i].index = index{seed: t.seed, slots: noSlots}
 		for a := range numAlarms {
 			t.shards[i].due[a] = &t.due[a][i]
 			t.due[a][i].Store(int64(never))
@@ -64,10 +66,12 @@ func (t *table) init() {
 	}
 }
 
+func (t *table) shardOf(hash uint64) *shard { return &t.shards[hash>>(64-shardBits)] }
+
 // lock locks the shard of id, and returns it with the position of id or -1.
 func (t *table) lock(id string) (*shard, int) {
 	hash := maphash.String(t.seed, id)
-	s := &t.shards[hash>>(64-shardBits)]
+	s := t.shardOf(hash)
 	s.mu.Lock()
 	return s, s.index.find(s.records, uint32(hash), id)
 }

@@ -118,35 +118,35 @@ func (m *monitor) connect(opts ...grpc.DialOption) *grpc.ClientConn {
 	}))...)
 }
 
-func connect(tb testing.TB, target string, opts ...grpc.DialOption) *grpc.ClientConn {
-	tb.Helper()
+func connect(t *testing.T, target string, opts ...grpc.DialOption) *grpc.ClientConn {
+	t.Helper()
 	conn, err := grpc.NewClient(target, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
-	testkit.Must(tb, err)
-	tb.Cleanup(func() { _ = conn.Close() })
+	testkit.Must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
 // serveTCP serves eng on loopback, beside any other services.
-func serveTCP(tb testing.TB, eng *engine.Engine, others ...func(*grpc.Server)) (*Service, string) {
-	tb.Helper()
+func serveTCP(t *testing.T, eng *engine.Engine, others ...func(*grpc.Server)) (*Service, string) {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testkit.Must(tb, err)
+	testkit.Must(t, err)
 	srv := grpc.NewServer()
 	svc, err := Register(srv, eng, Config{})
-	testkit.Must(tb, err)
+	testkit.Must(t, err)
 	for _, register := range others {
 		register(srv)
 	}
 	go func() { _ = srv.Serve(listener) }()
-	tb.Cleanup(srv.Stop)
+	t.Cleanup(srv.Stop)
 	return svc, listener.Addr().String()
 }
 
-func newSender(tb testing.TB, conn *grpc.ClientConn) *Sender {
-	tb.Helper()
+func newSender(t *testing.T, conn *grpc.ClientConn) *Sender {
+	t.Helper()
 	snd, err := NewSender(conn)
-	testkit.Must(tb, err)
-	tb.Cleanup(snd.Close)
+	testkit.Must(t, err)
+	t.Cleanup(snd.Close)
 	return snd
 }
 

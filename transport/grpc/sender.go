@@ -154,8 +154,15 @@ func (s *Sender) deliver(ctx context.Context, p *phase, batches []batch) error {
 }
 
 // resendGoodbyes tries again with the goodbyes among beats, which failed in phase p.
+// Each keeps its stream's beat just before it, without which a monitor that has not
+// heard that incarnation may ignore it.
 func (s *Sender) resendGoodbyes(ctx context.Context, p *phase, beats []engine.Beat, failure error) error {
-	goodbyes := slices.DeleteFunc(slices.Clone(beats), func(b engine.Beat) bool { return !b.Goodbye })
+	var goodbyes []engine.Beat
+	for i, b := range beats {
+		if b.Goodbye || i+1 < len(beats) && beats[i+1].Goodbye && beats[i+1].ID == b.ID {
+			goodbyes = append(goodbyes, b)
+		}
+	}
 	batches, _ := encode(goodbyes) // Send has the errors
 	if len(batches) == 0 {
 		return failure

@@ -176,6 +176,20 @@ func TestAGoodbyeDoesNotWaitOutThePause(t *testing.T) {
 	}
 }
 
+func TestARunThatEndsBeforeItIsHeardStillReplacesItsKilledPredecessor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor(t, engine.Config{}, Config{})
+		testkit.Must(t, m.eng.Observe(engine.Beat{ID: "a", Incarnation: 1}))
+		m.stop()
+		em := newEmitter(t, newSender(t, m.connect()), transport.EmitterConfig{ID: "a"})
+		settle(0)
+		m.start()
+		err := em.Close()
+		testkit.Equal(t, m.eng.Streams()[0].State, engine.Left)
+		testkit.Must(t, err)
+	})
+}
+
 func TestAGoodbyeToNobodyGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMonitor(t, engine.Config{}, Config{})

@@ -98,6 +98,7 @@ func TestNewFollowerGetsACurrentBeatAndNoOldOnes(t *testing.T) {
 	next := independently(t, body)
 	first := next()
 	testkit.Contains(t, first.Name+first.Data, `beat{"id":"w",`, `"seq":14,`, "current work")
+	testkit.Eventually(t, "the emitter knows that it went out", func() bool { return em.Status().Err == nil })
 	testkit.Must(t, em.Close())
 	testkit.Contains(t, next().Data, `"seq":15,`, `"goodbye":true`)
 }
@@ -218,6 +219,32 @@ func TestGoodbyeWaitsForAFollower(t *testing.T) {
 	testkit.Must(t, take(t, sent))
 	testkit.Equal(t, testkit.Await(t, sub, engine.CauseFailed)[0].Stream.Error, "out of disk")
 	testkit.ErrorIs(t, snd.Send(t.Context(), []engine.Beat{{ID: "w"}}), engine.ErrClosed)
+}
+
+func TestRunThatEndsBeforeItIsHeardStillReplacesItsKilledPredecessor(t *testing.T) {
+	for away, want := range map[time.Duration]engine.State{
+		time.Second:      engine.Dead,
+		30 * time.Second: engine.Alive, // by now the stream may be a successor's
+	} {
+		clk := clocktest.New()
+		snd := sse.NewSender(sse.SenderConfig{Clock: clk})
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		testkit.ErrorIs(t, snd.Send(ctx, []engine.Beat{ // as an emitter ends that has reached nobody
+			{ID: "w", Incarnation: 2, Seq: 1},
+			{ID: "w", Incarnation: 2, Seq: 2, Goodbye: true, Error: "out of disk"},
+			{ID: "last", Goodbye: true},
+		}), transport.ErrDisconnected)
+		clk.Advance(away)
+
+		eng := testkit.Engine(t, engine.Config{Clock: clocktest.New()})
+		testkit.Must(t, eng.Observe(engine.Beat{ID: "w", Incarnation: 1}))
+		sub := eng.Subscribe()
+		receive(t, serve(t, snd).URL, eng, sse.ReceiverConfig{})
+		testkit.Await(t, sub, engine.CauseGoodbye)
+		s, _ := eng.Stream("w")
+		testkit.Equal(t, s.State, want)
+	}
 }
 
 func TestGoodbyesAreRepeatedToFollowersThatMissedThem(t *testing.T) {

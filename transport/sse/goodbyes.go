@@ -22,16 +22,19 @@ type goodbyes struct {
 type goodbye struct {
 	event Event
 	at    time.Time
+	// intro is the stream's beat just before it, if they were sent together. Without
+	// that, a monitor that has not heard the incarnation may ignore its goodbye.
+	intro []Event
 }
 
 func newGoodbyes() goodbyes { return goodbyes{life: rand.Uint64()} }
 
 // add keeps a goodbye, and returns its id.
-func (g *goodbyes) add(data string, now time.Time) string {
+func (g *goodbyes) add(data string, intro []Event, now time.Time) string {
 	g.expire(now)
 	g.count++
 	id := fmt.Sprintf("%x-%x", g.life, g.count)
-	g.recent = append(g.recent, goodbye{Event{Name: beatEvent, Data: data, ID: id}, now})
+	g.recent = append(g.recent, goodbye{Event{Name: beatEvent, Data: data, ID: id}, now, intro})
 	return id
 }
 
@@ -41,6 +44,9 @@ func (g *goodbyes) after(cursor string, now time.Time) []Event {
 	had := slices.IndexFunc(g.recent, func(b goodbye) bool { return b.event.ID == cursor })
 	var events []Event
 	for _, b := range g.recent[had+1:] {
+		if now.Sub(b.at) <= freshFor { // any later, it could take the stream from a successor
+			events = append(events, b.intro...)
+		}
 		events = append(events, b.event)
 	}
 	return events

@@ -64,7 +64,8 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	}
 	var errs []error
 	var events []Event
-	var endings []int // places in events
+	var endings []ending
+	var previous engine.Beat // the last in events
 	for _, b := range beats {
 		data, err := wire.EncodeJSON(b)
 		if err != nil {
@@ -72,9 +73,13 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 			continue
 		}
 		if b.Goodbye {
-			endings = append(endings, len(events))
+			end := ending{at: len(events)}
+			if previous.ID == b.ID && !previous.Goodbye {
+				end.intro = slices.Clone(events[len(events)-1:])
+			}
+			endings = append(endings, end)
 		}
-		events = append(events, Event{Name: beatEvent, Data: string(data)})
+		events, previous = append(events, Event{Name: beatEvent, Data: string(data)}), b
 	}
 	if events != nil {
 		errs = append(errs, s.deliver(ctx, events, endings))
@@ -82,7 +87,13 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	return errors.Join(errs...)
 }
 
-func (s *Sender) deliver(ctx context.Context, events []Event, endings []int) error {
+// An ending is a goodbye's place among the events of a Send.
+type ending struct {
+	at    int
+	intro []Event // see [goodbye]
+}
+
+func (s *Sender) deliver(ctx context.Context, events []Event, endings []ending) error {
 	final := endings != nil
 	for s.closed.Err() == nil {
 		results, followers, arrival := s.post(events, endings)
@@ -106,11 +117,11 @@ func (s *Sender) deliver(ctx context.Context, events []Event, endings []int) err
 }
 
 // post puts events in every outbox, each of which reports once on results.
-func (s *Sender) post(events []Event, endings []int) (results <-chan error, followers int, arrival <-chan struct{}) {
+func (s *Sender) post(events []Event, endings []ending) (results <-chan error, followers int, arrival <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, i := range endings {
-		events[i].ID = s.goodbyes.add(events[i].Data, s.clock.Now())
+	for _, end := range endings {
+		events[end.at].ID = s.goodbyes.add(events[end.at].Data, end.intro, s.clock.Now())
 	}
 	done := make(chan error, len(s.outboxes))
 	for _, o := range s.outboxes {

@@ -57,6 +57,17 @@ func (s *Service) authorizeWatch(ctx context.Context, owner string) error {
 
 // feed sends the ledger, and heartbeats while there is nothing else.
 func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vitalspb.WatchResponse) error) error {
+	heartbeat := func(cursor string) error {
+		return send(&vitalspb.WatchResponse{Frame: &vitalspb.WatchResponse_Heartbeat{}, Cursor: cursor})
+	}
+	// A bare revision may mean something else to the engine's next life, so the
+	// client is given a cursor to come back with even if nothing happens.
+	if cursor, ok := req.Place(s.eng); ok && req.Cursor == "" {
+		if err := heartbeat(cursor); err != nil {
+			return err
+		}
+	}
+
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -84,7 +95,7 @@ func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vi
 				}
 			}
 		case <-time.After(heartbeatPeriod):
-			if err := send(&vitalspb.WatchResponse{Frame: &vitalspb.WatchResponse_Heartbeat{}}); err != nil {
+			if err := heartbeat(""); err != nil {
 				return err
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,12 +29,22 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 			yield(wire.Frame{}, errNilConn)
 			return
 		}
-		c, place := client{conn, opts}, req
+		c := client{conn, opts}
+		// A string that is not UTF-8 would fail every call.
+		place := &vitalspb.WatchRequest{
+			Cursor: strings.ToValidUTF8(req.Cursor, "\uFFFD"), SinceRev: req.SinceRev, Owner: strings.ToValidUTF8(req.Owner, "\uFFFD"),
+		}
 		for ctx.Err() == nil {
-			err := c.follow(ctx, place, func(f wire.Frame) bool {
+			err := c.follow(ctx, place, func(resp *vitalspb.WatchResponse) bool {
+				f, ok := frameFromProto(resp)
 				// Part of a snapshot has no cursor, so after one it starts over.
-				place.Cursor, place.SinceRev = f.Cursor, nil
-				return yield(f, nil)
+				if ok || resp.GetCursor() != "" {
+					place = &vitalspb.WatchRequest{Cursor: resp.GetCursor(), Owner: place.GetOwner()}
+				}
+				if f.Snapshot != nil && req.OmitStreams { // the protocol cannot ask for that
+					f.Snapshot.Streams = nil
+				}
+				return !ok || yield(f, nil)
 			})
 			if err == nil || ctx.Err() != nil {
 				return
@@ -50,7 +61,7 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 }
 
 // follow makes one Watch call. It returns nil if handle has ended it.
-func (c client) follow(ctx context.Context, req wire.WatchRequest, handle func(wire.Frame) bool) error {
+func (c client) follow(ctx context.Context, req *vitalspb.WatchRequest, handle func(*vitalspb.WatchResponse) bool) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	ctx, end := context.WithCancelCause(ctx)
@@ -61,13 +72,13 @@ func (c client) follow(ctx context.Context, req wire.WatchRequest, handle func(w
 	stream, err := c.open(ctx, &watchDesc)
 	if err == nil {
 		wg.Go(func() { c.endOnDrain(ctx, end) })
-		_ = stream.SendMsg(&vitalspb.WatchRequest{Cursor: req.Cursor, SinceRev: req.SinceRev, Owner: req.Owner}) // RecvMsg has the real error
+		_ = stream.SendMsg(req) // RecvMsg has the real error
 	}
 	for err == nil {
 		var resp vitalspb.WatchResponse
 		if err = stream.RecvMsg(&resp); err == nil {
 			silence.Stop() // the caller's time is not the link's
-			if f, ok := frameFromProto(&resp); ok && !handle(f) {
+			if !handle(&resp) {
 				return nil
 			}
 			silence.Reset(feedPatience)

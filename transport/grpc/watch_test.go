@@ -112,6 +112,25 @@ func TestWatchByOwnerAndRevision(t *testing.T) {
 		testkit.Equal(t, m.watch(wire.WatchRequest{Owner: "a"})(), []string{"snapshot a1 a2"})
 		testkit.Equal(t, m.watch(wire.WatchRequest{Owner: "b", SinceRev: new(uint64(0))})(), []string{"b1 joined", "b2 joined"})
 		testkit.Equal(t, m.watch(wire.WatchRequest{Cursor: "garbled"})(), []string{"snapshot a1 a2 b1 b2"})
+		testkit.Equal(t, m.watch(wire.WatchRequest{Cursor: "\xff", Owner: "a"})(), []string{"snapshot a1 a2"})
+		testkit.Equal(t, m.watch(wire.WatchRequest{Owner: "\xff"})(), []string{"snapshot"})
+		testkit.Equal(t, m.watch(wire.WatchRequest{OmitStreams: true})(), []string{"snapshot"})
+	})
+}
+
+func TestARevisionIsNotCarriedIntoTheEnginesNextLife(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor(t, patient, Config{})
+		m.join("a")
+		seen := m.watch(wire.WatchRequest{SinceRev: new(uint64(1))})
+		testkit.Equal(t, len(seen()), 0)
+
+		m.stop()
+		m.eng = testkit.Engine(t, patient)
+		m.join("b", "c")
+		m.start()
+		settle(2 * maxPause)
+		testkit.Equal(t, seen(), []string{"disconnected", "snapshot b c"})
 	})
 }
 

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	neturl "net/url"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
@@ -22,6 +24,8 @@ type Sender struct {
 	client *http.Client
 	url    string
 	host   string // all of the URL that errors may show
+
+	unanswered atomic.Bool // the last request ran out of time
 }
 
 // NewSender returns a sender to the monitor at url, such as
@@ -65,9 +69,13 @@ func (s *Sender) post(ctx context.Context, message []byte) error {
 	// This header is not sent. It lets net/http try again if the server has just
 	// closed an idle connection, which could otherwise lose a goodbye.
 	req.Header["Idempotency-Key"] = nil
+	if s.unanswered.Swap(false) {
+		s.avoidOldConnection(req)
+	}
 
 	resp, err := s.client.Do(req)
 	if err != nil { // a *url.Error, whose own text has the URL
+		s.unanswered.Store(errors.Is(err, context.DeadlineExceeded))
 		return fmt.Errorf("%w to %s: %w", transport.ErrDisconnected, s.host, errors.Unwrap(err))
 	}
 	defer resp.Body.Close()
@@ -81,6 +89,17 @@ func (s *Sender) post(ctx context.Context, message []byte) error {
 		answer += fmt.Sprintf(": %.300q", p.Error)
 	}
 	return fmt.Errorf("%w: %s", causeOf(resp.StatusCode, p), answer)
+}
+
+// avoidOldConnection keeps req, or else the next, off a connection that may have died
+// unannounced. HTTP/2 would go on choosing it until the kernel gave up, minutes later.
+func (s *Sender) avoidOldConnection(req *http.Request) {
+	select {
+	case <-time.After(20 * time.Millisecond): // the last request lets go of it in the background
+	case <-req.Context().Done():
+	}
+	s.client.CloseIdleConnections()
+	req.Close = true // in case it was not idle, or the client's transport is wrapped
 }
 
 // causeOf undoes refuse. A proxy may have answered in the monitor's place.

@@ -1,12 +1,15 @@
 package web_test
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
@@ -113,4 +116,36 @@ func TestSenderRepeatsAGoodbyeOnAConnectionThatWentStale(t *testing.T) {
 	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a"}}))
 	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a", Goodbye: true}}))
 	testkit.Equal(t, eng.Streams()[0].State, engine.Left)
+}
+
+func TestSenderLeavesAnHTTP2ConnectionThatDiedUnannounced(t *testing.T) {
+	srv := httptest.NewUnstartedServer(senderHandler(t, testkit.Engine(t, engine.Config{})))
+	srv.EnableHTTP2 = true
+	srv.StartTLS()
+	t.Cleanup(srv.Close)
+	proxy := testkit.NewProxy(t, srv.Listener.Addr().String())
+	var dials atomic.Int32
+	client := srv.Client()
+	client.Transport.(*http.Transport).DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if dials.Add(1) == 1 { // only the first is lost, as when a NAT forgets it
+			addr = proxy.Addr()
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}
+	snd, err := web.NewSender(srv.URL, client)
+	testkit.Must(t, err)
+	send := func(limit time.Duration) error {
+		ctx, cancel := context.WithTimeout(t.Context(), limit)
+		defer cancel()
+		return snd.Send(ctx, []engine.Beat{{ID: "a"}})
+	}
+
+	testkit.Must(t, send(time.Minute))
+	proxy.Cut()
+	testkit.ErrorIs(t, send(100*time.Millisecond), context.DeadlineExceeded)
+	if err := send(5 * time.Second); err != nil {
+		t.Log("the second beat was lost too, as it may be on a busy machine:", err)
+		testkit.Must(t, send(5*time.Second))
+	}
+	testkit.Equal(t, dials.Load(), 2)
 }

@@ -68,6 +68,9 @@ func (r *watchReplay) RoundTrip(req *http.Request) (*http.Response, error) {
 			r.finish()
 			return ""
 		}}
+	default:
+		r.t.Error("a third connection")
+		r.finish()
 	}
 	r.open++
 	resp.Body = body

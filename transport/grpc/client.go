@@ -54,7 +54,8 @@ func (c client) pause(ctx context.Context, limit time.Duration) {
 	if c.conn.GetState() != connectivity.TransientFailure {
 		<-ctx.Done()
 	} else if !c.conn.WaitForStateChange(ctx, connectivity.TransientFailure) {
-		// Left alone, gRPC waits up to two minutes between dials.
+		// Left alone, gRPC waits up to two minutes between dials, and offers no other
+		// way to hurry a borrowed connection. docs/grpc.md describes the race in this one.
 		c.conn.ResetConnectBackoff()
 	}
 }

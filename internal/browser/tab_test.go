@@ -46,6 +46,10 @@ func startChromium(t *testing.T) {
 		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("lang", "en-US"), chromedp.Env("TZ=UTC", "LANGUAGE=en_US"),
+		// Or half of the time goes on its own toolbar, and on processes for pages that never come.
+		chromedp.Flag("disable-features", "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI,"+
+			"SpareRendererForSitePerProcess,BackForwardCache,RenderDocument"),
+		chromedp.Flag("disable-site-isolation-trials", true),
 		chromedp.StartTimeout(2*testkit.Patience))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, cancel := chromedp.NewContext(allocator)

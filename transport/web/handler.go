@@ -174,7 +174,8 @@ func (h *Handler) limitWatch(w http.ResponseWriter, r *http.Request) {
 var errHandlerClosed = fmt.Errorf("web: %w", engine.ErrClosed)
 
 // Close stops taking beats, fails the health check and ends the open feeds. Call
-// it before [http.Server.Shutdown], which would wait for them.
+// it before [http.Server.Shutdown], which would wait for them, and after closing the
+// engine, which would take the silence that follows for deaths.
 func (h *Handler) Close() {
 	h.shut()
 	h.source.Close()

@@ -71,6 +71,8 @@ func TestBadWritesAreNamedAndCountedAndChangeNothing(t *testing.T) {
 		{"POST /v1/beats/w", strings.Repeat(" ", wire.MaxMessage+1), 413, "too_large", "1048576 bytes"},
 		{"PUT /v1/streams/", "", 400, "bad_id", "is empty"},
 		{"PUT /v1/streams/new", "[]", 400, "malformed", "JSON object"},
+		{"PUT /v1/streams/new", `{"interval":86400}`, 400, "malformed", `unknown field "interval"`},
+		{"PUT /v1/streams/new", "\uFEFF" + `{"timeout_ms":9}`, 400, "malformed", `unknown field "timeout_ms"`},
 		{"PUT /v1/streams/new", `{"id":"w"}`, 403, "forbidden", `"new" alone`},
 	} {
 		t.Run(c.word, func(t *testing.T) {
@@ -156,6 +158,15 @@ func TestExpectAndForget(t *testing.T) {
 		is(200, `"state":"pending"`, `"expected":true`, `"timeout_ms":180000`, `"owner":"ops"`)
 	s.clk.Advance(181 * time.Second)
 	s.do("PUT /v1/streams/nightly", "").is(200, `"state":"dead"`)
+	s.do("POST /v1/beats/nightly", "").is(204)
+	s.do("PUT /v1/streams/nightly", `{"id":"nightly","intervalMs":"60000"}`).is(200, `"state":"alive"`)
+
+	// A goodbye ends the wait, and another PUT begins one on the same terms.
+	s.do("POST /v1/beats/nightly", `{"goodbye":true}`).is(204)
+	s.clk.Advance(181 * time.Second)
+	s.do("GET /v1/streams/nightly", "").is(200, `"state":"left"`)
+	s.do("PUT /v1/streams/nightly", "").is(200, `"state":"pending"`, `"timeout_ms":180000`, `"owner":"ops"`)
+
 	s.do("DELETE /v1/streams/nightly?2", "").is(400, "%3F")
 	s.do("DELETE /v1/streams/", "").is(404, `no stream ""`)
 	s.do("DELETE /v1/streams/nightly", "").is(204)

@@ -1,10 +1,14 @@
 package web
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -121,11 +125,27 @@ func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if name, ok := strayField(body); ok {
+		return fmt.Errorf("%w: unknown field %.64q: want interval_ms or labels", engine.ErrMalformed, name)
+	}
 	id := pathID(r)
 	if b.ID != "" && b.ID != id {
 		return fmt.Errorf("%w: the body must be about %.64q alone", engine.ErrForbidden, id)
 	}
 	return h.eng.Expect(id, engine.WithInterval(b.Interval), engine.WithLabels(b.Labels))
+}
+
+// strayField finds a field that Expect has no use for. A beat may have any, but
+// here a misspelt interval would have a nightly job dead within seconds.
+func strayField(body []byte) (string, bool) {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), &fields) // it has been read as a beat, so it is an object or empty
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if !slices.Contains([]string{"id", "interval_ms", "intervalMs", "labels"}, name) {
+			return name, true
+		}
+	}
+	return "", false
 }
 
 func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {

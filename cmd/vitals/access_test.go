@@ -96,7 +96,7 @@ func TestAccessTokenAndTLSGuardHTTP(t *testing.T) {
 		`"id":"w1"`:            {"--server", addr, "--token=hunter2", "--tls-ca", cert, "--json"},
 		"401":                  {"--server", "https://u:hunter2@" + addr, "--token=hunter3", "--tls-ca", cert},
 		"set VITALS_TOKEN":     {"--server", url, "--tls-ca", cert},
-		"certificate":          {"--server", "https://u:hunter2@" + addr + "?key=hunter2", "--token=hunter2"},
+		"give --tls-ca":        {"--server", "https://u:hunter2@" + addr + "?key=hunter2", "--token=hunter2"},
 		"an http or https URL": {"--server", "https://u:hunter2%@" + addr},
 		"no PEM certificate":   {"--server", url, "--tls-ca", key},
 		"printable ASCII":      {"--server", url, "--token=hunter 2"},
@@ -151,6 +151,10 @@ func TestAccessWithoutATokenNeedsAKnownHost(t *testing.T) {
 	url := startServe(t, "--http-host=ops.example").url("HTTP") + "/v1/streams"
 	testkit.Contains(t, accessAsk(t, login{}, "GET", url, "ops.example"), "status 200")
 	testkit.Contains(t, accessAsk(t, login{}, "GET", url, "other.example"), "status 403", "other.example")
+
+	// To listen on localhost by name is not to stand behind a proxy.
+	url = startServe(t, "--http=localhost:0").url("HTTP") + "/v1/streams"
+	testkit.Contains(t, accessAsk(t, login{}, "GET", url, "192.0.2.1"), "status 403")
 }
 
 func TestAccessSettingsAreChecked(t *testing.T) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -62,6 +63,9 @@ func get[T any](ctx context.Context, c *client, path string, query url.Values) (
 		return body, err
 	}
 	resp, err := hc.Do(req)
+	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return body, fmt.Errorf("cannot trust the certificate of %s (for a private authority, give --tls-ca): %w", u.Host, bad.Err)
+	}
 	if err != nil {
 		return body, fmt.Errorf("cannot reach a monitor at %s (is vitals serve running?): %w", u.Host, errors.Unwrap(err))
 	}

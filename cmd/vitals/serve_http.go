@@ -41,7 +41,8 @@ func (m *monitor) startHTTP(o *httpOptions) error {
 	registry.MustRegister(metrics.NewCollector(m.eng), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	cfg := o.handler
 	cfg.Token, cfg.Metrics = m.access.token, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	if name, _, _ := net.SplitHostPort(o.addr); name != "" && net.ParseIP(name) == nil {
+	// A monitor answers to the name that it listens on. Listing localhost would let in any IP address too.
+	if name, _, _ := net.SplitHostPort(o.addr); name != "" && name != "localhost" && net.ParseIP(name) == nil {
 		cfg.Hosts = append(cfg.Hosts, name)
 	}
 	handler, err := web.NewHandler(m.eng, cfg)

@@ -90,7 +90,7 @@ func TestPageSuitsLightDarkAndNarrowScreens(t *testing.T) {
 	}{
 		{"light", "light", "rgb(244, 245, 247)", 1280},
 		{"dark", "dark", "rgb(16, 19, 23)", 1280},
-		{"middling", "dark", "rgb(16, 19, 23)", 800},
+		{"middling", "dark", "rgb(16, 19, 23)", 880},
 		{"narrow", "light", "rgb(244, 245, 247)", 320},
 	}
 	for _, l := range looks {

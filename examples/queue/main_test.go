@@ -2,12 +2,17 @@ package main
 
 import (
 	"io"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
 	"go.uber.org/goleak"
 
 	"github.com/vitals/vitals/internal/testkit"
@@ -18,22 +23,51 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestTheStoryOnAnEmbeddedServer(t *testing.T) {
 	t.Parallel()
-	checkStory(t, "")
+	checkStory(t, "", "")
 }
 
-func TestTheStoryOnAnExistingServerWithNarrowPermissions(t *testing.T) {
+func TestTheStoryOnAnExistingServerWithNarrowCredentials(t *testing.T) {
 	t.Parallel()
-	ours := &server.SubjectPermission{Allow: []string{"queue-example.>", "_INBOX.>"}}
-	srv := natstest.Start(t, func(o *server.Options) {
-		o.Users = []*server.User{{Username: "u", Password: "p", Permissions: &server.Permissions{Publish: ours, Subscribe: ours}}}
-	})
-	checkStory(t, strings.Replace(srv.URL(), "//", "//u:p@", 1))
+	operator, operatorID := newKey(t, nkeys.CreateOperator)
+	account, accountID := newKey(t, nkeys.CreateAccount)
+	user, userID := newKey(t, nkeys.CreateUser)
+
+	accounts := new(server.MemAccResolver)
+	accountJWT, err := jwt.NewAccountClaims(accountID).Encode(operator)
+	testkit.Must(t, err)
+	testkit.Must(t, accounts.Store(accountID, accountJWT))
+	srv := natstest.Start(t, func(o *server.Options) { o.TrustedKeys, o.AccountResolver = []string{operatorID}, accounts })
+
+	claims := jwt.NewUserClaims(userID)
+	claims.Pub.Allow.Add("queue-example.>", "_INBOX.>")
+	claims.Sub.Allow = claims.Pub.Allow
+	userJWT, err := claims.Encode(account)
+	testkit.Must(t, err)
+	seed, err := user.Seed()
+	testkit.Must(t, err)
+	text, err := jwt.FormatUserConfig(userJWT, seed)
+	testkit.Must(t, err)
+	creds := filepath.Join(t.TempDir(), "user.creds")
+	testkit.Must(t, os.WriteFile(creds, text, 0o600))
+
+	testkit.ErrorIs(t, run(t.Context(), srv.URL(), "", io.Discard), nats.ErrAuthorization)
+	testkit.ErrorIs(t, run(t.Context(), srv.URL(), creds+".typo", io.Discard), os.ErrNotExist, "user.creds.typo")
+	checkStory(t, srv.URL(), creds)
 }
 
-func checkStory(t *testing.T, address string) {
+func newKey(t *testing.T, create func() (nkeys.KeyPair, error)) (key nkeys.KeyPair, public string) {
+	t.Helper()
+	key, err := create()
+	testkit.Must(t, err)
+	public, err = key.PublicKey()
+	testkit.Must(t, err)
+	return key, public
+}
+
+func checkStory(t *testing.T, address, creds string) {
 	t.Helper()
 	var out strings.Builder
-	err := run(t.Context(), address, "", &out)
+	err := run(t.Context(), address, creds, &out)
 	t.Log(out.String())
 	testkit.Must(t, err)
 	testkit.Contains(t, out.String(),

@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/benbjohnson/clock"
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/vitals/vitals/internal/tick"
 	"github.com/vitals/vitals/transport/nats/store"
 )
 
@@ -51,38 +53,57 @@ func (m *monitor) openDataDir(ctx context.Context, dir string, cfg store.Config)
 		}
 	})
 
-	nc, err := m.embedJetStream(dir)
-	if err == nil {
-		err = m.openStore(ctx, nc, cfg)
-	}
+	err := m.openEmbeddedStore(ctx, dir, cfg)
 	if unreadable = errors.Is(err, store.ErrUnreadable); unreadable {
 		return fmt.Errorf("%w; the files are unchanged, and to start empty you can move them away", err)
 	}
 	return errors.Join(err, os.RemoveAll(spare))
 }
 
-// embedJetStream returns the only connection to a server that keeps its streams in
-// dir. The server has no port, so no worker can reach the store.
-func (m *monitor) embedJetStream(dir string) (*nats.Conn, error) {
-	buckets, err := os.ReadDir(filepath.Join(dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams"))
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	srv, err := m.embedNATS(&server.Options{DontListen: true, JetStream: true, StoreDir: dir, SyncInterval: time.Second})
+// embedJetStream starts a server that keeps its streams in dir. It has no port, so
+// no worker can reach the store.
+func (m *monitor) embedJetStream(dir string) (*server.Server, error) {
+	const unlimited = 1 << 50 // the default is a share of the space that is free now
+	srv, err := m.embedNATS(&server.Options{
+		DontListen: true, JetStream: true, StoreDir: dir, SyncInterval: time.Second, JetStreamMaxStore: unlimited,
+	})
 	if err != nil {
 		return nil, err
 	}
 	// The server skips a bucket that it cannot recover, and would create it anew.
-	recovered, err := srv.Jsz(nil)
-	if err != nil {
-		return nil, err
+	if fault := srv.Healthz(nil).Error; fault != "" {
+		return nil, fmt.Errorf("%w: %s", store.ErrUnreadable, fault)
 	}
-	if recovered.Streams < len(buckets) {
-		return nil, fmt.Errorf("%w: JetStream cannot recover it, as logged above", store.ErrUnreadable)
+
+	// After one failed write the server refuses all others until JetStream restarts.
+	m.onStop(tick.Every(clock.New(), time.Second, func() {
+		if srv.JetStreamEnabled() && srv.Healthz(nil).Error == "" || !hasRoom(dir) {
+			return
+		}
+		m.log.Warn("restarting the embedded JetStream after a failure")
+		err := errors.Join(srv.ShutdownJetStream(), srv.EnableJetStream(&server.JetStreamConfig{StoreDir: dir, MaxStore: unlimited}))
+		if err != nil {
+			m.log.Error("cannot restart the embedded JetStream", "error", err)
+		}
+	}))
+	return srv, nil
+}
+
+// hasRoom reports whether a megabyte can be written in dir.
+func hasRoom(dir string) bool {
+	probe := filepath.Join(dir, "probe")
+	return errors.Join(os.WriteFile(probe, make([]byte, 1<<20), 0o600), os.Remove(probe)) == nil
+}
+
+func (m *monitor) openEmbeddedStore(ctx context.Context, dir string, cfg store.Config) error {
+	srv, err := m.embedJetStream(dir)
+	if err != nil {
+		return err
 	}
 	nc, err := nats.Connect("", nats.InProcessServer(srv), nats.MaxReconnects(-1))
-	if err == nil {
-		m.onStop(nc.Close)
+	if err != nil {
+		return err
 	}
-	return nc, err
+	m.onStop(nc.Close)
+	return m.openStore(ctx, nc, cfg)
 }

@@ -72,11 +72,15 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 			testkit.Must(t, err)
 			testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "billing-7"}}))
 			b.logged("msg=joined .*id=billing-7 ")
-			_ = snd.Send(t.Context(), []engine.Beat{{ID: "billing-8"}})
-			testkit.ErrorIs(t, worker.LastError(), nats.ErrPermissionViolation)
+			testkit.ErrorIs(t, snd.Send(t.Context(), []engine.Beat{{ID: "billing-8"}}), nats.ErrPermissionViolation)
 
 			// A namesake takes the lease, so that the old leader has to find out why it cannot write.
-			again := startServe(t, append(flags, "--replica=a")...)
+			// It follows instead if a renewal comes between its read and its claim.
+			var again *process
+			testkit.Eventually(t, "the namesake leads", func() bool {
+				again = startServe(t, append(flags, "--replica=a")...)
+				return again.logged(`"vitals: (leading|following)"`) == "leading" || again.stop() != 0
+			})
 			a.logged("another replica has taken over")
 			for _, p := range []*process{a, b, again} {
 				testkit.Equal(t, p.stop(), 0)

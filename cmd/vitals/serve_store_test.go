@@ -2,14 +2,19 @@ package main
 
 import (
 	"bytes"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/nats/store"
 )
 
 func TestServeReportsAWorkerThatDiedWhileItWasDown(t *testing.T) {
@@ -36,6 +41,28 @@ func TestServeReportsAWorkerThatDiedWhileItWasDown(t *testing.T) {
 	monitor.logged(`msg=timeout rev=\d+ id=dies from=alive`)
 	testkit.Equal(t, monitor.stop(), 0)
 	testkit.Equal(t, strings.Contains(monitor.stderr.String(), "id=failed"), false)
+}
+
+func TestEmbeddedJetStreamComesBackAfterAFailure(t *testing.T) {
+	t.Parallel()
+	m := &monitor{eng: testkit.Engine(t, engine.Config{}), log: slog.New(slog.DiscardHandler)}
+	defer func() {
+		for _, cleanup := range slices.Backward(m.cleanups) {
+			cleanup()
+		}
+	}()
+	srv, err := m.embedJetStream(t.TempDir())
+	testkit.Must(t, err)
+	st, err := store.Open(t.Context(), dial(t, "", nats.InProcessServer(srv)), m.eng, store.Config{})
+	testkit.Must(t, err)
+
+	testkit.Must(t, srv.ShutdownJetStream()) // as the server does when it runs out of space
+	testkit.Must(t, m.eng.Expect("w"))
+	testkit.Eventually(t, "the stream is stored", func() bool {
+		info, err := srv.Jsz(nil)
+		return err == nil && info.Messages == 2
+	})
+	testkit.Must(t, st.Close())
 }
 
 func TestServeLeavesADamagedStoreAsItIs(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -182,6 +183,28 @@ func TestDeposedLeaderCannotWrite(t *testing.T) {
 	r.stored("job", engine.Pending) // passed on, since it could not be stored
 	r.stored("w", engine.Alive)
 	b.announced("job expected")
+}
+
+func TestReplicasThatStartTogetherElectOneLeader(t *testing.T) {
+	r := newRig(t)
+	stores, errs := make([]*Store, 4), make([]error, 4)
+	var wg sync.WaitGroup
+	for i := range stores {
+		nc, eng := r.srv.Connect(), r.engine(engine.Config{})
+		wg.Go(func() {
+			stores[i], errs[i] = Open(t.Context(), nc, eng, Config{Name: fmt.Sprint(i), Lease: time.Minute})
+		})
+	}
+	wg.Wait()
+	testkit.Must(t, errors.Join(errs...))
+	leaders := 0
+	for _, st := range stores {
+		if st.Leading() {
+			leaders++
+		}
+		testkit.Must(t, st.Close())
+	}
+	testkit.Equal(t, leaders, 1)
 }
 
 func TestFailoverOnACluster(t *testing.T) {

@@ -267,18 +267,38 @@ func TestRunLosesNothingToASlowReaderWhileADaemonHoldsThePipes(t *testing.T) {
 	if _, err := exec.LookPath("setsid"); err != nil {
 		t.Skip("needs setsid")
 	}
-	// The daemon lasts as long as stdin. The output fills our pipe and part of the next.
-	p := runScript(t, "", `exec 3<&0; setsid sh -c 'read x <&3' 2>&1 & head -c 120000 /dev/zero; echo pid=$$ >&2`)
+	// The daemon lasts as long as stdin.
+	runReadLate(t, `exec 3<&0; setsid sh -c 'read x <&3' 2>&1 & head -c 120000 /dev/zero; echo done >&2`, 0)
+}
+
+func TestRunLosesNothingToASlowReaderAfterASignalThatTheCommandHandled(t *testing.T) {
+	t.Parallel()
+	runReadLate(t, `trap 'head -c 120000 /dev/zero; echo done >&2; exit 3' HUP; kill -HUP $PPID; while :; do sleep 0.01; done`, 3)
+}
+
+// runReadLate runs a script that writes 120,000 bytes, which fill our pipe and part
+// of the next, and then says "done" on stderr. It is slow to read them.
+func runReadLate(t *testing.T, script string, code int) {
+	t.Helper()
+	p := runScript(t, "", script)
 	p.stdin()
 	r, w := runPipe(t)
 	p.Stdout = w
 	p.start()
 	testkit.Must(t, w.Close())
+	runAwait(t, &p.stderr, "done")
 	time.Sleep(1500 * time.Millisecond) // past every wait that follows the command's exit
 	got, err := io.ReadAll(r)
 	testkit.Must(t, err)
 	testkit.Equal(t, len(got), 120000)
-	p.exits(0)
+	p.exits(code)
+}
+
+func TestRunEndsOnASignalWhenNothingReadsTheOutput(t *testing.T) {
+	t.Parallel()
+	p := runScript(t, "", `head -c 120000 /dev/zero; kill $PPID; exec sleep 60`)
+	_, p.Stdout = runPipe(t)
+	p.start().exits(143)
 }
 
 func TestRunLeavesNoOrphanWhenItIsKilled(t *testing.T) {

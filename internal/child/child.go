@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,6 +20,7 @@ const (
 	codeTimeout    = 124
 	codeCannotRun  = 126
 	codeNotFound   = 127
+	codeSignal     = 128 // plus its number
 )
 
 // linger is how long what a command leaves behind, such as a tee, has to finish by
@@ -82,14 +84,13 @@ func Run(ctx context.Context, c Command) Result {
 		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("timed out after %v", c.Timeout))
 		defer cancel()
 	}
-	// signalled ends at the timeout too.
-	signalled, onSignal := context.WithCancel(ctx)
-	defer onSignal()
+	var signalled atomic.Bool
+	hurried := func() bool { return signalled.Load() || ctx.Err() != nil }
 
 	var out relays
-	g, err := c.start(&out, onSignal)
+	g, err := c.start(&out, func() { signalled.Store(true) })
 	if err != nil {
-		_ = out.finish(ctx) // nothing was written
+		_ = out.finish(hurried) // nothing was written
 		return cannotRun(c.Args[0], err)
 	}
 	defer g.release()
@@ -99,8 +100,12 @@ func Run(ctx context.Context, c Command) Result {
 	select {
 	case result = <-g.result:
 		patience := linger
-		if signalled.Err() != nil {
+		if signalled.Load() {
 			patience = c.KillAfter // the rest have had the signal too, and may be cleaning up
+		}
+		if result.Code <= codeSignal {
+			// It outlived any signal, and without us would have waited for its reader.
+			signalled.Store(false)
 		}
 		if result.Leftovers = !awaitEmpty(g, patience); result.Leftovers {
 			end(g, c.KillAfter)
@@ -111,7 +116,7 @@ func Run(ctx context.Context, c Command) Result {
 	}
 	g.leaveTerminal(result)
 
-	switch err := out.finish(signalled); {
+	switch err := out.finish(hurried); {
 	case errors.Is(err, errUnread) && ctx.Err() != nil:
 		result = timedOut()
 	case err != nil && (result.Err == nil || !errors.Is(err, errUnread)):

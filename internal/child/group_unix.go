@@ -111,7 +111,7 @@ func (g *group) reap() {
 }
 
 func (g *group) killedBy(sig unix.Signal) Result {
-	r := Result{Code: 128 + int(sig), Err: Exit("signal: " + sig.String())}
+	r := Result{Code: codeSignal + int(sig), Err: Exit("signal: " + sig.String())}
 	raise := func(pid int) func() {
 		return func() {
 			signal.Reset(unix.SIGINT)
@@ -145,7 +145,7 @@ func (g *group) empty() bool { return errors.Is(unix.Kill(-g.pid, 0), unix.ESRCH
 func (g *group) leaveTerminal(r Result) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.tty.close(r.Code == codeTimeout || r.Code > 128)
+	g.tty.close(r.Code == codeTimeout || r.Code > codeSignal)
 }
 
 func (g *group) release() {

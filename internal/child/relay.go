@@ -1,7 +1,6 @@
 package child
 
 import (
-	"context"
 	"errors"
 	"io"
 	"os"
@@ -51,29 +50,29 @@ func (rs *relays) closeInlets() {
 
 // finish delivers what is in the pipes. It does not wait for them to close, since a
 // daemon that has left the group may hold them for ever. It waits for a slow
-// writer until shortly after hurry ends.
-func (rs *relays) finish(hurry context.Context) error {
+// writer until shortly after hurried says so.
+func (rs *relays) finish(hurried func() bool) error {
 	var first error
 	for _, r := range *rs {
-		if err := r.finish(hurry); first == nil {
+		if err := r.finish(hurried); first == nil {
 			first = err
 		}
 	}
 	return first
 }
 
-func (r *relay) finish(hurry context.Context) error {
+func (r *relay) finish(hurried func() bool) error {
 	// The pipe is nearly always closed, and then the first turn is the last.
 	const turn = 50 * time.Millisecond
-	for hurried := time.Duration(0); hurried < linger; {
+	for left := linger; left > 0; {
 		select {
 		case err := <-r.done:
 			return err
 		case <-time.After(turn):
 			stopWaiting(r.outlet)
 		}
-		if hurry.Err() != nil {
-			hurried += turn
+		if hurried() {
+			left -= turn
 		}
 	}
 	return errUnread

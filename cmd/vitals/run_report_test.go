@@ -132,11 +132,11 @@ func TestRunIsStuckWithoutOutputAndRecoversWithIt(t *testing.T) {
 }
 
 func TestRunIsNotHeldUpByAnUnreachableMonitor(t *testing.T) {
-	t.Parallel()
 	var all []*runProcess
 	for _, scheme := range []string{"nats://me:hunter2@", "http://me:hunter2@", "grpc://"} {
 		all = append(all, runScript(t, "--to="+scheme+runSilentAddr(t), "echo done").start())
 	}
+	t.Parallel()
 	for _, p := range all {
 		testkit.Equal(t, p.exits(0).stdout.String(), "done\n")
 		testkit.Contains(t, p.stderr.String(), "vitals: could not report the command's end to the monitor: ", "no answer")
@@ -166,7 +166,7 @@ func TestRunReachesAMonitorThatComesUpLater(t *testing.T) {
 		proxy := testkit.NewProxy(t, addr)
 		proxy.Cut()
 		id := fmt.Sprint("late", i)
-		p := runScript(t, fmt.Sprintf("--token=%s --id=%s --stuck-after=1 --to=%s://%s", runToken, id, scheme, proxy.Addr()), "read x; exit 0")
+		p := runScript(t, fmt.Sprintf("--token=%s --id=%s --stuck-after=0.3 --to=%s://%s", runToken, id, scheme, proxy.Addr()), "read x; exit 0")
 		stdin := p.stdin()
 		runAwait(t, &p.start().stderr, "cannot report")
 		proxy.Drop()

@@ -75,6 +75,14 @@ func (p *runProcess) start() *runProcess {
 	return p
 }
 
+// meanwhile starts a process that spends its time in real waits, and makes the test
+// parallel only then, so that the waits hold none of the few parallel slots.
+func (p *runProcess) meanwhile() *runProcess {
+	p.t.Helper()
+	p.start().t.Parallel()
+	return p
+}
+
 // exits waits for the end, and checks the exit code.
 func (p *runProcess) exits(code int) *runProcess {
 	p.t.Helper()
@@ -165,9 +173,8 @@ func TestRunShowsTheLastLineOfEitherStream(t *testing.T) {
 }
 
 func TestRunBreaksNoLineOfStderr(t *testing.T) {
-	t.Parallel()
 	p := runScript(t, "--heartbeat-interval=1ms", `for i in 1 2 3 4 5; do printf half; sleep 0.05; echo " a line"; done >&2`)
-	own := regexp.MustCompile(`(?m)^\[[\d.]+s\] .*\n`).ReplaceAllString(p.start().exits(0).stderr.String(), "")
+	own := regexp.MustCompile(`(?m)^\[[\d.]+s\] .*\n`).ReplaceAllString(p.meanwhile().exits(0).stderr.String(), "")
 	testkit.Equal(t, own, strings.Repeat("half a line\n", 5))
 	testkit.Contains(t, p.stderr.String(), "s] half")
 }
@@ -232,38 +239,33 @@ func TestRunLeavesAnIgnoredHangupIgnored(t *testing.T) {
 }
 
 func TestRunTimeoutEndsTheGroupPolitelyFirst(t *testing.T) {
-	t.Parallel()
 	p := runScript(t, "--timeout=1 --kill-after=1", `
 		trap '' TERM; sleep 60 & echo pid=$!
-		trap 'echo asked; exit 0' TERM; wait`).start().exits(124)
+		trap 'echo asked; exit 0' TERM; wait`).meanwhile().exits(124)
 	testkit.Contains(t, p.stdout.String(), "asked")
 	testkit.Equal(t, p.stderr.String(), "vitals: sh: timed out after 1s\n")
 	testkit.Equal(t, runGone(p.pid()), true)
 }
 
 func TestRunTimeoutEndsAStoppedCommand(t *testing.T) {
-	t.Parallel()
-	runScript(t, "--timeout=0.2 --kill-after=1h", `kill -STOP $$`).start().exits(124)
+	runScript(t, "--timeout=0.2 --kill-after=1h", `kill -STOP $$`).meanwhile().exits(124)
 }
 
 func TestRunTimeoutHoldsWhenNothingReadsTheOutput(t *testing.T) {
-	t.Parallel()
 	p := runScript(t, "--timeout=0.2 --heartbeat-interval=0.01", `yes`)
 	_, unread := runPipe(t)
 	p.Stdout, p.Stderr = unread, unread
-	p.start().exits(124)
+	p.meanwhile().exits(124)
 }
 
 func TestRunEndsAGrandchildThatHoldsThePipes(t *testing.T) {
-	t.Parallel()
-	p := runScript(t, "", `sleep 60 & echo pid=$!; (sleep 0.05; echo late) & exit 4`).start().exits(4)
+	p := runScript(t, "", `sleep 60 & echo pid=$!; (sleep 0.05; echo late) & exit 4`).meanwhile().exits(4)
 	testkit.Contains(t, p.stdout.String(), "late")
 	testkit.Contains(t, p.stderr.String(), "vitals: ended the processes that the command left running\n")
 	testkit.Equal(t, runGone(p.pid()), true)
 }
 
 func TestRunLosesNothingToASlowReaderWhileADaemonHoldsThePipes(t *testing.T) {
-	t.Parallel()
 	if _, err := exec.LookPath("setsid"); err != nil {
 		t.Skip("needs setsid")
 	}
@@ -272,7 +274,6 @@ func TestRunLosesNothingToASlowReaderWhileADaemonHoldsThePipes(t *testing.T) {
 }
 
 func TestRunLosesNothingToASlowReaderAfterASignalThatTheCommandHandled(t *testing.T) {
-	t.Parallel()
 	runReadLate(t, `trap 'head -c 120000 /dev/zero; echo done >&2; exit 3' HUP; kill -HUP $PPID; while :; do sleep 0.01; done`, 3)
 }
 
@@ -287,7 +288,9 @@ func runReadLate(t *testing.T, script string, code int) {
 	p.start()
 	testkit.Must(t, w.Close())
 	runAwait(t, &p.stderr, "done")
-	time.Sleep(1500 * time.Millisecond) // past every wait that follows the command's exit
+	late := time.After(1500 * time.Millisecond) // past every wait that follows the command's exit
+	t.Parallel()
+	<-late
 	got, err := io.ReadAll(r)
 	testkit.Must(t, err)
 	testkit.Equal(t, len(got), 120000)
@@ -295,10 +298,9 @@ func runReadLate(t *testing.T, script string, code int) {
 }
 
 func TestRunEndsOnASignalWhenNothingReadsTheOutput(t *testing.T) {
-	t.Parallel()
 	p := runScript(t, "", `head -c 120000 /dev/zero; kill $PPID; exec sleep 60`)
 	_, p.Stdout = runPipe(t)
-	p.start().exits(143)
+	p.meanwhile().exits(143)
 }
 
 func TestRunLeavesNoOrphanWhenItIsKilled(t *testing.T) {

@@ -74,8 +74,10 @@ func (o *runOptions) run(ctx context.Context, stdout, stderr io.Writer) error {
 	// be inherited by the command.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	if d := o.console.Interval; d > 0 && d < time.Millisecond {
-		return fmt.Errorf("--heartbeat-interval %v must be 0 or at least 1ms", d)
+	for name, d := range map[string]time.Duration{"heartbeat-interval": o.console.Interval, "stuck-after": o.report.stuckAfter} {
+		if d > 0 && d < time.Millisecond {
+			return fmt.Errorf("--%s %v must be 0 or at least 1ms", name, d)
+		}
 	}
 	out := &runOutput{stderr: runStderr{w: stderr}}
 	report, err := o.report.start(o.command.Args, o.console.Interval, out.stderr.notice)

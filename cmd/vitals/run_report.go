@@ -92,16 +92,16 @@ func (o *runReportOptions) start(args []string, lines time.Duration, warn func(s
 
 // interval is the time between beats. A monitor stretches its windows to three of a
 // sender's intervals, so ours must not undo a short --stuck-after, or a short
-// --heartbeat-interval. A beat has one interval to arrive, hence the floors.
+// --heartbeat-interval. The floor is the shortest that vitals tune proposes.
 func (o *runReportOptions) interval(lines time.Duration) time.Duration {
 	interval := engine.DefaultInterval
 	if lines > 0 {
-		interval = min(interval, max(lines, time.Second))
+		interval = min(interval, lines)
 	}
 	if o.stuckAfter > 0 {
-		interval = min(interval, max(o.stuckAfter/3, 100*time.Millisecond))
+		interval = min(interval, o.stuckAfter/3)
 	}
-	return interval.Truncate(time.Millisecond)
+	return max(interval, 10*time.Millisecond).Truncate(time.Millisecond)
 }
 
 // warnOfOutages warns once of each.

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -131,6 +132,25 @@ func TestRunIsStuckWithoutOutputAndRecoversWithIt(t *testing.T) {
 	testkit.Contains(t, m.await(t, "patient", "alive"), `"waiting":true`)
 }
 
+func TestRunMeetsTheGoalWithTheLineThatTunePrints(t *testing.T) {
+	t.Parallel()
+	plan := tuneOutput(t, "--stuck-within=0.35", "--dead-within=60")
+	flags := func(pattern string) string {
+		match := regexp.MustCompile(pattern).FindStringSubmatch(plan)
+		if match == nil {
+			t.Fatalf("no %s in:\n%s", pattern, plan)
+		}
+		return match[1]
+	}
+	m := startRunMonitor(t, "", strings.Fields(flags(`vitals serve (.*)`))...)
+	p := runScript(t, flags(`vitals run (.*) URL -- COMMAND`)+" "+m.url("gRPC")+" --id=job --token="+runToken, "read x")
+	p.stdin()
+	p.start()
+
+	// A slower sender would have been given a longer interval, and so a longer window.
+	testkit.Contains(t, m.await(t, "job", "stuck"), `"interval_ms":50,`)
+}
+
 func TestRunIsNotHeldUpByAnUnreachableMonitor(t *testing.T) {
 	var all []*runProcess
 	for _, scheme := range []string{"nats://me:hunter2@", "http://me:hunter2@", "grpc://"} {
@@ -187,6 +207,7 @@ func TestRunRefusesBadSettingsBeforeTheCommandStarts(t *testing.T) {
 		"--to=ftp://me:hunter2@" + addr:         "must start with nats://",
 		"--to=nats://me:1/hunter2@" + addr:      "percent-encoded",
 		"--to=grpc://me:hunter2@" + addr:        "--token",
+		to + "--stuck-after=5us":                "--stuck-after 5µs must be 0 or at least 1ms",
 		"--heartbeat-interval=5us":              "at least 1ms",
 		to + "--id=" + strings.Repeat("x", 300): "--id: bad id",
 		to + "--nats-creds=absent":              "absent",
@@ -202,7 +223,7 @@ func TestRunRefusesBadSettingsBeforeTheCommandStarts(t *testing.T) {
 func TestRunBeatsOftenEnoughForItsSettings(t *testing.T) {
 	const s = time.Second
 	for _, tc := range []struct{ lines, stuckAfter, want time.Duration }{
-		{5 * s, 600 * s, 5 * s}, {60 * s, 0, 5 * s}, {0, 6 * s, 2 * s}, {s / 10, 600 * s, s}, {5 * s, 1, s / 10},
+		{5 * s, 600 * s, 5 * s}, {60 * s, 0, 5 * s}, {0, 6 * s, 2 * s}, {s / 10, 600 * s, s / 10}, {5 * s, s / 1000, s / 100},
 	} {
 		o := runReportOptions{stuckAfter: tc.stuckAfter}
 		testkit.Equal(t, o.interval(tc.lines), tc.want)

@@ -80,16 +80,12 @@ func tunePrintSettings(w io.Writer, plan tune.Plan) {
 `, cfg.Interval, cfg.StuckBeats, cfg.Timeout, cfg.CheckInterval, tableFlag,
 		tuneGoDuration(cfg.Interval), cfg.StuckBeats, tuneGoDuration(cfg.Timeout), tuneGoDuration(cfg.CheckInterval), tableField)
 
-	run := fmt.Sprintf("vitals run --heartbeat-interval %v --stuck-after %v --to URL -- COMMAND", cfg.Interval, plan.Stuck.Earliest)
-	if cfg.Interval < time.Second {
-		run = "(not vitals run, whose beats do not follow a --heartbeat-interval under 1s)"
-	}
 	fmt.Fprintf(w, `
 Workers (to tighten, change these first)
-  %s
+  vitals run --heartbeat-interval %v --stuck-after %v --to URL -- COMMAND
 
   transport.EmitterConfig{ID: id, Interval: %s}
-`, run, tuneGoDuration(cfg.Interval))
+`, cfg.Interval, plan.Stuck.Earliest, tuneGoDuration(cfg.Interval))
 }
 
 func tunePrintOutcome(w io.Writer, plan tune.Plan, goal tune.Goal) {

@@ -67,8 +67,7 @@ func TestTunePrintsWhatItsPageShows(t *testing.T) {
 
 func TestTuneGivesFlagsThatServeTakesAndGoThatParses(t *testing.T) {
 	out := tuneOutput(t, "--stuck-within=1h", "--dead-within=0.5", "--streams=3000000")
-	testkit.Contains(t, out, "--max-streams 3000000", "--stuck-after 59m59.9s", "Allowance: 3599900 * time.Millisecond", "MB/s",
-		"not vitals run")
+	testkit.Contains(t, out, "--max-streams 3000000", "--stuck-after 59m59.9s", "Allowance: 3599900 * time.Millisecond", "MB/s")
 
 	flags := regexp.MustCompile(`vitals serve (.*)`).FindStringSubmatch(out)[1]
 	startServe(t, strings.Fields(flags)...).logged("interval=100ms timeout=490ms stuck_beats=1000")

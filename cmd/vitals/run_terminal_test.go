@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
 	"testing"
 
 	"github.com/creack/pty"
@@ -79,6 +80,15 @@ func TestRunIsSuspendedAndResumed(t *testing.T) {
 			u.press("echo code $?\n", "code 0")
 		})
 	}
+}
+
+func TestRunIsSuspendedWhileItWaitsForAPagerToRead(t *testing.T) {
+	u := runInShell(t)
+	u.press(`"$SELF" run -- sh -c 'head -c 120000 /dev/zero; echo pid=$$ >&2' | sleep 60`+"\n", "")
+	pid, err := strconv.Atoi(runAwait(t, &u.screen, `pid=(\d+)\r`))
+	testkit.Must(t, err)
+	testkit.Eventually(t, "the command has ended", func() bool { return runGone(pid) })
+	u.press("\x1a", "Stopped.*prompt>")
 }
 
 func TestRunInTheBackgroundStopsUntilItMayRead(t *testing.T) {

@@ -81,6 +81,9 @@ func (g *group) forward(sig unix.Signal, onSignal func()) {
 		onSignal()
 	case unix.SIGTSTP:
 		g.tty.suspending = true
+		if g.ended { // no stop of the command will follow, and the shell waits for ours
+			defer g.stopped(sig)
+		}
 	case unix.SIGCONT:
 		g.tty.resume()
 	}
@@ -103,10 +106,14 @@ func (g *group) reap() {
 			g.ended = true
 			g.result <- g.killedBy(status.Signal())
 		default:
-			if g.tty.stopped(status.StopSignal()) {
-				g.signal(unix.SIGCONT)
-			}
+			g.stopped(status.StopSignal())
 		}
+	}
+}
+
+func (g *group) stopped(sig unix.Signal) {
+	if g.tty.stopped(sig) {
+		g.signal(unix.SIGCONT)
 	}
 }
 

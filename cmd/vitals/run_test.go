@@ -274,7 +274,7 @@ func TestRunLosesNothingToASlowReaderWhileADaemonHoldsThePipes(t *testing.T) {
 }
 
 func TestRunLosesNothingToASlowReaderAfterASignalThatTheCommandHandled(t *testing.T) {
-	runReadLate(t, `trap 'head -c 120000 /dev/zero; echo done >&2; exit 3' HUP; kill -HUP $PPID; while :; do sleep 0.01; done`, 3)
+	runReadLate(t, `trap 'head -c 120000 /dev/zero; echo done >&2; exit 3' TERM; kill -TERM $PPID; while :; do sleep 0.01; done`, 3)
 }
 
 // runReadLate runs a script that writes 120,000 bytes, which fill our pipe and part

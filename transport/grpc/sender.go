@@ -9,6 +9,9 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
@@ -60,6 +63,7 @@ func (s *Sender) run() {
 	for first := true; ; first = false {
 		var l *link
 		var err error
+		before := s.client.conn.GetState()
 		if l, p, err = dial(s.ctx, s.client, p, s.verdicts); err == nil {
 			s.enter(&phase{link: l})
 			if !first {
@@ -67,6 +71,8 @@ func (s *Sender) run() {
 			}
 			l.wg.Wait()
 			err = context.Cause(l.ctx)
+		} else if before != connectivity.Ready && status.Code(err) == codes.Unavailable && s.client.conn.GetState() == connectivity.Ready {
+			continue // the connection recovered just too late for that attempt
 		}
 		if err = s.explain(err); errors.Is(err, engine.ErrClosed) {
 			s.enter(&phase{err: err})

@@ -120,7 +120,7 @@ func (e *Engine) restore(st Stream) error {
 	defer s.mu.Unlock()
 
 	r := &s.records[pos]
-	was := standingOf(r)
+	was, silentSince := standingOf(r), now-min(max(st.Silence, 0), 3*MaxInterval)
 	if r.state != 0 {
 		// Add only what beats cannot be relied on to say again.
 		before := *r
@@ -131,9 +131,14 @@ func (e *Engine) restore(st Stream) error {
 		if r.details().labels == nil && len(b.Labels) > 0 {
 			r.edit().labels = toPairs(b.Labels)
 		}
+		var c change
 		if *r != before {
-			e.commit(s, pos, was, change{cause: CauseUpdated}, now)
+			c.cause = CauseUpdated
 		}
+		if r.flags.has(flagUnheard) {
+			r.last = min(r.last, silentSince)
+		}
+		e.commit(s, pos, was, c, now)
 		return nil
 	}
 
@@ -145,7 +150,7 @@ func (e *Engine) restore(st Stream) error {
 		return now - min(max(e.wall(now).Sub(t), 0), longAgo)
 	}
 	r.state, r.cause, r.rev, r.since = st.State, st.Cause, st.Rev, instantOf(st.Since)
-	r.last -= min(max(st.Silence, 0), 3*MaxInterval)
+	r.last = silentSince
 	r.incarnation, r.seq, r.progress = st.Incarnation, st.Seq, st.Progress
 	r.stuckCount = uint32(min(max(st.StuckCount, 0), math.MaxInt32))
 	r.declared, r.stalled, r.activity = b.Interval, b.Stalled, keepText("", b.Activity)

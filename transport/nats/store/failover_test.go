@@ -250,3 +250,43 @@ func TestPublishSendsIDsAndNewsOfASourceOnce(t *testing.T) {
 	r.nc.Close()
 	testkit.ErrorIs(t, publish(t.Context(), []Event{death}), nats.ErrDisconnected)
 }
+
+func TestRollingRestartDoesNotHideALongSilence(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	beat(engine.Beat{ID: "dies", Interval: time.Minute}, a)
+	beat(engine.Beat{ID: "lives", Interval: time.Minute}, a)
+	r.stored("lives", engine.Alive)
+	r.clock.Advance(150 * time.Second)
+	b := r.start("b")
+	beat(engine.Beat{ID: "lives"}, b) // too late for a to hear
+	a.stop()
+	b.announced()
+	r.clock.Advance(time.Minute)
+	b.announced("dies timeout")
+}
+
+func TestStreamThatLeftCanBeExpectedAgainOnEitherReplica(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	testkit.Must(t, a.Expect("job"))
+	a.announced("job expected")
+	for _, here := range []*replica{a, b} {
+		testkit.Eventually(t, "both wait for it", func() bool {
+			onA, _ := a.Stream("job")
+			onB, _ := b.Stream("job")
+			return onA.State == engine.Pending && onB.State == engine.Pending
+		})
+		r.clock.Advance(time.Second)
+		beat(engine.Beat{ID: "job", Goodbye: true}, a, b)
+		r.stored("job", engine.Left)
+		r.clock.Advance(time.Second)
+		testkit.Must(t, here.Expect("job"))
+		r.stored("job", engine.Pending)
+		a.announced("job goodbye", "job expected")
+	}
+	a.kill()
+	b.announced()
+	r.clock.Advance(time.Minute)
+	b.announced("job timeout")
+}

@@ -81,6 +81,11 @@ func (s *Store) refresh(ctx context.Context) error {
 		case !s.cfg.Keep(id):
 		case !stored:
 			s.eng.Forget(id)
+		case held.State == engine.Left:
+			// Expect would have it beat again, which is right only if the leader's did.
+			if r.State == engine.Pending && !supersedes(held, r.stream()) {
+				_ = s.expect(r)
+			}
 		case r.Expected && r.State != engine.Left && !r.sameSettings(held):
 			_ = s.expect(r) // what a full table refuses now, a takeover tries again
 		}
@@ -131,7 +136,7 @@ func (s *Store) witness(ev engine.Event) {
 	queued := func() bool { return slices.ContainsFunc(s.pending, func(r request) bool { return r.ID == st.ID }) }
 	switch {
 	case ev.Cause == engine.CauseExpected:
-		if r, _ := s.mirror.get(st.ID); !r.sameSettings(st) || queued() {
+		if r, _ := s.mirror.get(st.ID); !r.sameSettings(st) || ev.From == engine.Left && r.State != engine.Pending || queued() {
 			s.pending = append(s.pending, request{record: recordOf(st, "")})
 		}
 	case ev.Cause == engine.CauseForgotten:

@@ -74,6 +74,9 @@ type record struct {
 	Waiting      bool          `json:"waiting,omitzero"`
 	Stalled      time.Duration `json:"stalled_ns,omitzero"`
 	Error        string        `json:"error,omitzero"`
+
+	// Silence is there only between two leaders. See leaveSilences.
+	Silence time.Duration `json:"silence_ns,omitzero"`
 }
 
 func recordOf(s engine.Stream, verdict string) record {
@@ -94,7 +97,7 @@ func (r record) stream() engine.Stream {
 		Expected: r.Expected, Interval: r.Interval, Declared: r.Declared, Labels: r.Labels,
 		LastBeat: r.LastBeat, LastProgress: r.LastProgress, Incarnation: r.Incarnation, Seq: r.Seq,
 		Progress: r.Progress, StuckCount: r.StuckCount, Activity: r.Activity,
-		Idle: r.Idle, Waiting: r.Waiting, Stalled: r.Stalled, Error: r.Error,
+		Idle: r.Idle, Waiting: r.Waiting, Stalled: r.Stalled, Error: r.Error, Silence: r.Silence,
 	}
 }
 

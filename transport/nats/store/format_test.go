@@ -35,7 +35,7 @@ func TestReadsFormatOne(t *testing.T) {
 		ID: "billing-7/é", State: engine.Stuck, Cause: engine.CauseStuck, Since: at, Rev: 7,
 		Interval: time.Minute, Declared: time.Minute, Timeout: 3 * time.Minute, Labels: map[string]string{"owner": "payments"},
 		LastBeat: at, LastProgress: at.Add(-4 * time.Minute), Incarnation: 1<<64 - 1, Seq: 12,
-		Progress: 40, StuckCount: 4, Activity: "rendering", Waiting: true, Stalled: 4 * time.Minute,
+		Progress: 40, StuckCount: 4, Activity: "rendering", Waiting: true, Stalled: 4 * time.Minute, Silence: 50 * time.Second,
 	}, {
 		ID: "mailer", State: engine.Dead, Cause: engine.CauseTimeout, Since: at.Add(30 * time.Minute), Rev: 9,
 		Mass: true, Expected: true, Interval: 5 * time.Second, Timeout: 15 * time.Second,

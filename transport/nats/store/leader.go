@@ -52,6 +52,9 @@ func (t *term) lead(stop context.Context) error {
 	if subErr == nil {
 		_ = requests.Unsubscribe() // fails only on a closed connection
 	}
+	if err == nil {
+		t.leaveSilences()
+	}
 
 	stored, unstored := t.writer.close()
 	t.rev = max(t.rev, stored)  // a follower passes on what is left
@@ -183,10 +186,10 @@ func (t *term) note(ev engine.Event) {
 		delete(m.records, st.ID)
 	case r.sameVerdict(st):
 		id = hash(t.eng.Life(), st.ID+" "+ev.Time.String(), ev.Rev)
-		m.put(st, r.Verdict)
+		m.put(recordOf(st, r.Verdict))
 	default:
 		id = hash(r.Verdict, st.State.String(), st.Incarnation)
-		m.put(st, id)
+		m.put(recordOf(st, id))
 	}
 	if t.changes == nil {
 		t.changes = map[string][]byte{}

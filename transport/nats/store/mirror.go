@@ -27,9 +27,12 @@ type mirror struct {
 
 // A packed record takes less memory, and can be compared without being decoded.
 type packed struct {
-	value []byte
-	gist  uint64
+	value  []byte
+	gist   uint64
+	silent bool // it has a Silence
 }
+
+func pack(r record, value []byte) packed { return packed{value, gist(r.stream()), r.Silence > 0} }
 
 var gistSeed = maphash.MakeSeed()
 
@@ -53,8 +56,11 @@ func (m *mirror) has(id string) bool { return m.records[id].value != nil }
 // agrees reports whether the mirror has s with the same verdict and settings.
 func (m *mirror) agrees(s engine.Stream) bool { return m.records[s.ID].gist == gist(s) }
 
-func (m *mirror) put(s engine.Stream, verdict string) {
-	m.records[s.ID] = packed{encode(recordOf(s, verdict)), gist(s)}
+// put sets a record, and returns the value to store.
+func (m *mirror) put(r record) []byte {
+	value := encode(r)
+	m.records[r.ID] = pack(r, value)
+	return value
 }
 
 // get returns the record of id, which is zero if there is none.
@@ -161,7 +167,7 @@ func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error)
 	if _, err := (engine.Beat{ID: r.ID, Interval: r.Declared, Labels: r.Labels}).Normalize(); err != nil {
 		return err
 	}
-	m.records[r.ID] = packed{e.value, gist(r.stream())}
+	m.records[r.ID] = pack(r, e.value)
 	if r.Expected {
 		touched[r.ID] = true
 	}

@@ -183,3 +183,35 @@ func TestTableTooSmallForTheStoreDestroysNothing(t *testing.T) {
 	testkit.ErrorIs(t, err, engine.ErrFull)
 	testkit.Equal(t, len(r.start("a").Streams()), 2)
 }
+
+func TestRestartsDoNotHideALongSilence(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	beat(engine.Beat{ID: "slow", Interval: time.Minute}, a)
+	for range 2 {
+		r.clock.Advance(70 * time.Second)
+		a.stop()
+		a = r.start("a")
+		a.announced()
+	}
+	r.clock.Advance(70 * time.Second)
+	a.announced("slow timeout")
+}
+
+func TestCrashDoesNotBringBackASilenceThatHasEnded(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	beat(engine.Beat{ID: "slow", Interval: time.Minute}, a)
+	r.clock.Advance(170 * time.Second)
+	a.stop()
+
+	a = r.start("a")
+	beat(engine.Beat{ID: "slow"}, a)
+	beat(engine.Beat{ID: "later", Goodbye: true}, a)
+	r.stored("later", engine.Left)
+	a.kill()
+
+	a = r.start("a")
+	r.clock.Advance(time.Minute)
+	a.announced()
+}

@@ -36,6 +36,7 @@ func (s *Store) takeOver(ctx context.Context) (*term, error) {
 	} else if err != nil {
 		s.log.Error("vitals: some stored streams cannot be watched", "error", err)
 	}
+	t.clearSilences()
 	t.start = s.eng.Snapshot()
 	s.rev = t.start.Rev
 	s.leading.Store(true)
@@ -73,20 +74,20 @@ func (s *Store) restore() error {
 		return nil // nobody came before, so there is no gap and no revision to avoid
 	}
 	var streams []engine.Stream
-	for id := range s.mirror.records {
+	for id, p := range s.mirror.records {
 		if !s.cfg.Keep(id) {
 			delete(s.mirror.records, id) // so it is left alone
 			continue
 		}
 		held, ok := s.eng.Stream(id)
-		if ok && s.mirror.agrees(held) {
+		if ok && s.mirror.agrees(held) && !p.silent {
 			continue
 		}
 		r, _ := s.mirror.get(id)
 		if ok && !r.sameVerdict(held) && !supersedes(held, r.stream()) {
 			ok = !s.eng.Forget(id) // Restore does not overrule the table
 		}
-		if !ok || !r.sameSettings(held) {
+		if !ok || !r.sameSettings(held) || p.silent {
 			streams = append(streams, r.stream())
 		}
 	}
@@ -110,7 +111,9 @@ func (s *Store) restore() error {
 func supersedes(held, stored engine.Stream) bool {
 	switch {
 	case held.State == engine.Pending:
-		return stored.State == engine.Left && !stored.Expected
+		return stored.State == engine.Left && (!stored.Expected || held.Since.After(stored.Since))
+	case held.State == engine.Left && stored.State == engine.Pending:
+		return held.Since.After(stored.Since) // or else it has been expected again
 	case held.Cause == engine.CauseTimeout:
 		ended := stored.State == engine.Dead || stored.State == engine.Left
 		return !ended && !heardLater(stored, held) && held.Since.After(stored.Since)

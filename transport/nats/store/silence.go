@@ -1,0 +1,53 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// maxSilences is about as many records as can be stored in a second.
+const maxSilences = 20_000
+
+// leaveSilences stores, for the next leader, how long the slow streams have been
+// silent. Otherwise a monitor that is deployed daily would never miss a nightly job.
+func (t *term) leaveSilences() {
+	var silent []engine.Stream
+	keepLongest := func() {
+		slices.SortFunc(silent, func(a, b engine.Stream) int { return cmp.Compare(b.Silence, a.Silence) })
+		silent = silent[:min(len(silent), maxSilences)]
+	}
+	timeout := t.eng.Config().Timeout
+	for st := range t.eng.Snapshot().Streams {
+		if st.Silence > timeout && t.mirror.agrees(st) {
+			if silent = append(silent, st); len(silent) == 2*maxSilences {
+				keepLongest()
+			}
+		}
+	}
+	keepLongest()
+
+	changes := map[string][]byte{}
+	for _, st := range silent {
+		r, _ := t.mirror.get(st.ID)
+		r.Silence, r.LastBeat = st.Silence, st.LastBeat
+		changes[r.ID] = t.mirror.put(r)
+	}
+	t.writer.add(changes, t.mirror.lease, 0)
+}
+
+// clearSilences takes out what the last leader left, once the engine has it. Beats
+// are not stored, so after a crash it could kill a stream that has beaten since.
+func (t *term) clearSilences() {
+	changes := map[string][]byte{}
+	for id, p := range t.mirror.records {
+		if p.silent {
+			r, _ := t.mirror.get(id)
+			r.Silence = 0
+			changes[id] = t.mirror.put(r)
+		}
+	}
+	t.mirror.lease.Streams = len(t.mirror.records)
+	t.writer.add(changes, t.mirror.lease, 0)
+}

@@ -483,7 +483,8 @@ type WatchResponse struct {
 	//	*WatchResponse_Ledger
 	//	*WatchResponse_Heartbeat
 	Frame isWatchResponse_Frame `protobuf_oneof:"frame"`
-	// Opaque. Set on each event and on the last frame of a snapshot.
+	// Opaque. Set on each event, on the last frame of a snapshot, and on the
+	// heartbeat that answers a since_rev.
 	Cursor        string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -21,6 +21,10 @@ func (e *Engine) observe(src *Source, b *Beat, now instant) (State, error) {
 	}
 
 	s, pos := e.table.lock(b.ID)
+	if pos >= 0 && e.rules.steady(&s.records[pos], b, src, now, s.tally) {
+		s.mu.Unlock()
+		return Alive, nil
+	}
 	// What the table already holds is valid, so a steady beat needs few checks.
 	if pos < 0 || !s.records[pos].hasDetail(b) || b.Interval < 0 || b.Interval > MaxInterval || b.Stalled < 0 {
 		s.mu.Unlock()

@@ -2,50 +2,77 @@ package main
 
 import (
 	"context"
+	"log"
 	"net"
 	"slices"
 	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/vitals/vitals/engine"
 	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
+	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
-// grpcMeasure times a real Sender, so unlike the NATS rows it includes the workers'
-// encoding, and their verdicts.
-func grpcMeasure(eng *engine.Engine, f *fleet) (measure func() float64, stop func()) {
+// serveGRPC returns a connection to a server for eng.
+func serveGRPC(eng *engine.Engine) (conn *grpc.ClientConn, stop func()) {
 	listener, srv := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
 	svc := must(vitalsgrpc.Register(srv, eng, vitalsgrpc.Config{}))
 	go func() { _ = srv.Serve(listener) }() // ends at Stop
-	conn := must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))
-	snd := must(vitalsgrpc.NewSender(conn))
-
-	measure = func() float64 {
-		const inFlight = 16
-		beats := f.beats(20)
-		batches := make(chan []engine.Beat, len(beats))
-		for batch := range slices.Chunk(beats, 100) {
-			batches <- batch
-		}
-		close(batches)
-		return rate(len(beats), func() {
-			var wg sync.WaitGroup
-			for range inFlight {
-				wg.Go(func() {
-					for batch := range batches {
-						check(snd.Send(context.Background(), batch))
-					}
-				})
-			}
-			wg.Wait()
-		})
-	}
-	return measure, func() {
-		snd.Close()
+	conn = must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))
+	return conn, func() {
 		check(conn.Close())
 		svc.Close()
 		srv.Stop()
 	}
+}
+
+// pumpGRPC sends batches that are encoded ahead of time, as in the NATS rows, and
+// returns beats a second until the last is acknowledged.
+func pumpGRPC(conn *grpc.ClientConn, beats []engine.Beat) float64 {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	stream := must(conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/vitals.v1.Vitals/Beat"))
+	msgs := messages("", beats, 100)
+	return rate(len(beats), func() {
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			for _, msg := range msgs {
+				batch := new(emptypb.Empty)
+				batch.ProtoReflect().SetUnknown(msg.Data)
+				check(stream.SendMsg(batch))
+			}
+		})
+		for range msgs {
+			var ack vitalspb.Ack
+			if check(stream.RecvMsg(&ack)); len(ack.GetStates()) != 100 || len(ack.GetRefusals()) > 0 {
+				log.Panicf("a batch was not taken: %v", &ack)
+			}
+		}
+		wg.Wait()
+	})
+}
+
+// sendGRPC goes through a real Sender, and so also times the workers' encoding and
+// their keeping of verdicts.
+func sendGRPC(snd *vitalsgrpc.Sender, beats []engine.Beat) float64 {
+	const inFlight = 16
+	batches := make(chan []engine.Beat, len(beats)/100)
+	for batch := range slices.Chunk(beats, 100) {
+		batches <- batch
+	}
+	close(batches)
+	return rate(len(beats), func() {
+		var wg sync.WaitGroup
+		for range inFlight {
+			wg.Go(func() {
+				for batch := range batches {
+					check(snd.Send(context.Background(), batch))
+				}
+			})
+		}
+		wg.Wait()
+	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/vitals/vitals/engine"
+	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
 	"github.com/vitals/vitals/transport/wire"
 )
@@ -37,7 +38,8 @@ func newFleet() *fleet {
 	return f
 }
 
-func (f *fleet) beats(laps int) (beats []engine.Beat) {
+func (f *fleet) beats(laps int) []engine.Beat {
+	beats := make([]engine.Beat, 0, laps*len(f.ids))
 	for range laps {
 		f.seq++
 		for _, id := range f.ids {
@@ -109,8 +111,10 @@ func network() {
 	must(js.CreateKeyValue(context.Background(), jetstream.KeyValueConfig{Bucket: "beats", TTL: 15 * time.Second, Storage: jetstream.MemoryStorage}))
 
 	f := newFleet()
-	overGRPC, closeGRPC := grpcMeasure(eng, f)
+	conn, closeGRPC := serveGRPC(eng)
 	defer closeGRPC()
+	snd := must(vitalsgrpc.NewSender(conn))
+	defer snd.Close()
 	rates := interleave([]func() float64{
 		func() float64 {
 			beats := f.beats(3)
@@ -128,11 +132,12 @@ func network() {
 		func() float64 { return pump(out, messages("bare.", f.beats(5), 1), 1, received.Load) },
 		func() float64 { return pump(out, messages("vitals.beat.", f.beats(5), 1), 1, taken) },
 		func() float64 { return pump(out, messages("vitals.beat.", f.beats(20), 100), 100, taken) },
-		overGRPC,
+		func() float64 { return pumpGRPC(conn, f.beats(20)) },
+		func() float64 { return sendGRPC(snd, f.beats(20)) },
 	})
 	for i, name := range []string{
 		"async KV puts", "bare NATS subscription", "NATS into the engine, one JSON beat a message",
-		"NATS into the engine, batches of 100", "gRPC into the engine, batches of 100",
+		"NATS into the engine, batches of 100", "gRPC into the engine, batches of 100", "the same from a Sender, which encodes them",
 	} {
 		fmt.Printf("%-46s %5.0fk beats/s  %4.1f × KV\n", name, rates[i]/1000, rates[i]/rates[0])
 	}

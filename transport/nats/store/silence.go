@@ -7,7 +7,7 @@ import (
 	"github.com/vitals/vitals/engine"
 )
 
-// maxSilences is about as many records as can be stored in a second.
+// maxSilences keeps a shutdown quick: that many are stored in under a second.
 const maxSilences = 20_000
 
 // leaveSilences stores, for the next leader, how long the slow streams have been

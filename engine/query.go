@@ -88,8 +88,13 @@ func (q *Query) picks(r *record, before string) bool {
 }
 
 // Sight reports on the engine itself and on each open source with a probe. While
-// one is blind, its streams cannot die.
-func (e *Engine) Sight() []Sight { return e.sight.report(func() {}) }
+// one is blind, its streams cannot die. A closed engine is blind.
+func (e *Engine) Sight() []Sight {
+	if e.closed.Load() {
+		return []Sight{{Source: engineName, Blind: true, Reason: "it is closed"}}
+	}
+	return e.sight.report(func() {})
+}
 
 // reader returns streamOf with the silence filled in, up to now.
 func (e *Engine) reader() func(*record) Stream {

@@ -262,6 +262,8 @@ func TestHealthFailsUntilReadyWhileBlindAndAfterClose(t *testing.T) {
 	cut.Store(false)
 	s.clk.Advance(6 * time.Second)
 	s.do("GET /healthz", "").is(200)
+	s.eng.Close()
+	s.do("GET /healthz", "", token).is(503, "source engine is blind: it is closed")
 
 	s.handler.Close()
 	s.do("GET /healthz", "", token).is(503, "closed")

@@ -44,11 +44,18 @@ func (l *runLink) open(ctx context.Context, interval time.Duration) (transport.S
 	if err := checkToken(l.login.token); err != nil {
 		return nil, err
 	}
-	first, _, _ := strings.Cut(strings.TrimSpace(l.to), ",") // NATS takes a list
-	u, err := url.Parse(first)
-	if err != nil || u.Host == "" || u.User == nil && strings.Contains(first, "@") {
-		return nil, errors.New("--to must be a URL such as nats://127.0.0.1:4222 or http://" + defaultHTTP +
-			", with a password's special characters percent-encoded")
+	var u *url.URL
+	list := strings.Split(strings.Trim(l.to, ", "), ",")
+	for _, text := range list {
+		var err error
+		u, err = url.Parse(strings.TrimSpace(text))
+		if err != nil || u.Host == "" || u.User == nil && strings.Contains(text, "@") {
+			return nil, errors.New("--to must be a URL such as nats://127.0.0.1:4222 or http://" + defaultHTTP +
+				", with a password's special characters percent-encoded")
+		}
+		if len(list) > 1 && u.Scheme != "nats" && u.Scheme != "tls" {
+			return nil, errors.New("--to is a list, which only NATS can take")
+		}
 	}
 	switch u.Scheme {
 	case "nats", "tls":

@@ -203,15 +203,18 @@ func TestRunRefusesBadSettingsBeforeTheCommandStarts(t *testing.T) {
 	addr := runSilentAddr(t)
 	to := "--to=nats://" + addr + " "
 	for flags, want := range map[string]string{
-		"--to=" + addr:                          "--to must be a URL",
-		"--to=ftp://me:hunter2@" + addr:         "must start with nats://",
-		"--to=nats://me:1/hunter2@" + addr:      "percent-encoded",
-		"--to=grpc://me:hunter2@" + addr:        "--token",
-		to + "--stuck-after=5us":                "--stuck-after 5µs must be 0 or at least 1ms",
-		"--heartbeat-interval=5us":              "at least 1ms",
-		to + "--id=" + strings.Repeat("x", 300): "--id: bad id",
-		to + "--nats-creds=absent":              "absent",
-		to + "--nats-prefix=a.*":                "--nats-prefix",
+		"--to=" + addr:                                         "--to must be a URL",
+		"--to=ftp://me:hunter2@" + addr:                        "must start with nats://",
+		"--to=nats://me:1/hunter2@" + addr:                     "percent-encoded",
+		"--to=grpc://me:hunter2@" + addr:                       "--token",
+		"--to=grpc://" + addr + ",grpc://" + addr:              "only NATS",
+		"--to=nats://" + addr + ",nats://me:x/hunter2@" + addr: "percent-encoded",
+		"--to=nats://" + addr + ",hunter2@" + addr:             "percent-encoded",
+		to + "--stuck-after=5us":                               "--stuck-after 5µs must be 0 or at least 1ms",
+		"--heartbeat-interval=5us":                             "at least 1ms",
+		to + "--id=" + strings.Repeat("x", 300):                "--id: bad id",
+		to + "--nats-creds=absent":                             "absent",
+		to + "--nats-prefix=a.*":                               "--nats-prefix",
 	} {
 		p := runScript(t, flags, "echo started").start().exits(1)
 		testkit.Contains(t, p.stderr.String(), want)

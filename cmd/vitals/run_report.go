@@ -138,9 +138,9 @@ func (r *runReport) end(failure error) (warning string) {
 		return ""
 	}
 	defer r.stop()
-	wait := runGoodbyeWait
-	if r.emitter.Status().Err != nil {
-		wait = runGoodbyeWaitFailing
+	wait, err := runGoodbyeWait, errors.New("no answer")
+	if last := r.emitter.Status().Err; last != nil {
+		wait, err = runGoodbyeWaitFailing, last
 	}
 	if line := r.lastLine.Load(); failure != nil && line != nil {
 		failure = fmt.Errorf("%w: %s", failure, *line)
@@ -153,7 +153,6 @@ func (r *runReport) end(failure error) (warning string) {
 			sent <- r.emitter.Close()
 		}
 	}()
-	err := errors.New("no answer")
 	select {
 	case err = <-sent:
 	case <-time.After(wait):

@@ -178,6 +178,19 @@ func TestRunWarnsOfARefusal(t *testing.T) {
 	}
 }
 
+func TestRunSaysWhyItsEndWasNotReported(t *testing.T) {
+	t.Parallel()
+	cert, key := runCertificate(t)
+	for _, to := range startRunMonitor(t, cert, "--tls-cert", cert, "--tls-key", key).urls() {
+		p := runScript(t, "--quiet --heartbeat-interval=1 --to="+to, "read x; exit 0")
+		stdin := p.stdin()
+		runAwait(t, &p.start().stderr, "vitals: cannot report to the monitor")
+		testkit.Must(t, stdin.Close())
+		_, last, _ := strings.Cut(p.exits(0).stderr.String(), "could not report the command's end")
+		testkit.Contains(t, last, "certificate")
+	}
+}
+
 func TestRunReachesAMonitorThatComesUpLater(t *testing.T) {
 	t.Parallel()
 	m := startRunMonitor(t, "")

@@ -107,7 +107,9 @@ func deaths() {
 		func() float64 {
 			var wg sync.WaitGroup
 			wg.Add(len(ids))
-			m, deadline := fullMap(ids), time.Now().Add(2*time.Second/time.Duration(*speed))
+			m := fullMap(ids)
+			runtime.GC()
+			deadline := time.Now().Add(2 * time.Second / time.Duration(*speed))
 			for _, id := range ids {
 				time.AfterFunc(time.Until(deadline), func() {
 					m.mu.Lock()

@@ -34,7 +34,7 @@ var (
 // startFloor is less than any monitor can do: an unlocked lookup, a clock reading
 // and a store.
 func startFloor(time.Duration, func(string)) monitor {
-	epoch, last := time.Now(), map[string]*time.Duration{}
+	last := map[string]*time.Duration{}
 	return monitor{close: func() {}, beat: func(id string, _ uint64) {
 		p := last[id]
 		if p == nil {
@@ -67,9 +67,12 @@ func startVitals(timeout time.Duration, died func(string)) monitor {
 	}
 }
 
+// epoch lets a peer keep time as the floor and vitals do. time.Now reads two clocks.
+var epoch = time.Now()
+
 // A worker is the least that a home-made monitor keeps to tell stuck from alive.
 type worker struct {
-	last     time.Time
+	last     time.Duration // unset in a cache, which reads the clock itself
 	progress uint64
 	stuck    int
 	activity string
@@ -80,7 +83,6 @@ func (w *worker) beat(progress uint64) {
 	if w.stuck++; progress != w.progress {
 		w.progress, w.stuck = progress, 0
 	}
-	w.last = time.Now()
 }
 
 type lockedMap struct {
@@ -98,15 +100,16 @@ func (m *lockedMap) beat(id string, progress uint64, then func(*worker)) {
 		m.workers[id] = w
 	}
 	w.beat(progress)
+	w.last = time.Since(epoch)
 	then(w)
 }
 
 func (m *lockedMap) scan(timeout time.Duration, died func(string)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
+	now := time.Since(epoch)
 	for id, w := range m.workers {
-		if now.Sub(w.last) > timeout {
+		if now-w.last > timeout {
 			delete(m.workers, id)
 			died(id)
 		}

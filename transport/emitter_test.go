@@ -101,6 +101,30 @@ func (l *slowLink) Send(ctx context.Context, beats []engine.Beat) error {
 	return ctx.Err()
 }
 
+// A farLink delivers after a delay, unless the send is given up first.
+type farLink struct{ eng *engine.Engine }
+
+func (l farLink) Send(ctx context.Context, beats []engine.Beat) error {
+	select {
+	case <-time.After(400 * time.Millisecond):
+		return l.eng.Observe(beats[len(beats)-1])
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func TestBeatsCrossALinkThatIsSlowerThanTheirInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		eng := testkit.Engine(t, engine.Config{})
+		em, err := transport.NewEmitter(farLink{eng}, transport.EmitterConfig{ID: "a", Interval: sec / 10})
+		testkit.Must(t, err)
+		time.Sleep(20 * sec)
+		st, _ := eng.Stream("a")
+		testkit.Must(t, em.Close())
+		testkit.Equal(t, st.State, engine.Alive)
+	})
+}
+
 func TestAHungLinkHoldsUpOnlyCloseAndOnlyBriefly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var link slowLink

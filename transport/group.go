@@ -122,7 +122,8 @@ func (g *Group) flush() {
 			}
 			return !ok
 		})
-		_ = g.send(g.ctx, min(g.interval, time.Minute), emitters, beats) // shown by Status
+		// With under a second, a handshake on a slow link might never get to finish.
+		_ = g.send(g.ctx, min(max(g.interval, time.Second), time.Minute), emitters, beats) // shown by Status
 	}
 }
 

@@ -17,6 +17,10 @@ func WithInterval(d time.Duration) ExpectOption { return func(b *Beat) { b.Inter
 // WithLabels gives the stream labels until a beat brings its own.
 func WithLabels(labels map[string]string) ExpectOption { return func(b *Beat) { b.Labels = labels } }
 
+// StayLeft keeps a stream that has left from becoming Pending again. It is for a
+// call that is passed on late, when the run that it announced may be over.
+func StayLeft() ExpectOption { return func(b *Beat) { b.Goodbye = true } }
+
 // Expect names a stream that must exist. If it is unknown, or has left, it is
 // Pending, and dies unless it beats within its timeout. An expected stream stays
 // in the table until Forget.
@@ -37,7 +41,7 @@ func (e *Engine) Expect(id string, opts ...ExpectOption) error {
 
 	r := &s.records[pos]
 	was, news := standingOf(r), !r.flags.has(flagExpected)
-	if r.state == 0 || r.state == Left {
+	if r.state == 0 || r.state == Left && !b.Goodbye {
 		labels := r.details().labels
 		*r = record{id: r.id, state: Pending, source: e.none, last: now, moved: now, declared: r.declared, flags: flagUnheard}
 		if news = true; labels != nil {

@@ -87,7 +87,7 @@ func (s *Store) refresh(ctx context.Context) error {
 				_ = s.expect(r)
 			}
 		case r.Expected && r.State != engine.Left && !r.sameSettings(held):
-			_ = s.expect(r) // what a full table refuses now, a takeover tries again
+			_ = s.expect(r, engine.StayLeft()) // what a full table refuses now, a takeover tries again
 		}
 	}
 	// Read now, those calls agree with the mirror and so are not sent back.
@@ -95,8 +95,8 @@ func (s *Store) refresh(ctx context.Context) error {
 	return err
 }
 
-func (s *Store) expect(r record) error {
-	return s.eng.Expect(r.ID, engine.WithInterval(r.Declared), engine.WithLabels(r.Labels))
+func (s *Store) expect(r record, opts ...engine.ExpectOption) error {
+	return s.eng.Expect(r.ID, append(opts, engine.WithInterval(r.Declared), engine.WithLabels(r.Labels))...)
 }
 
 // readLedger takes from the engine's new events what the leader may not know.
@@ -164,11 +164,14 @@ func (s *Store) forward(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.period())
 	defer cancel()
 	for sent := 0; len(s.pending) > 0; sent++ {
-		if _, err := s.bucket.nc.RequestWithContext(ctx, s.requestSubject(), encode(s.pending[0])); err != nil {
+		req := s.pending[0]
+		held, _ := s.eng.Stream(req.ID)
+		req.LastBeat = held.LastBeat
+		if _, err := s.bucket.nc.RequestWithContext(ctx, s.requestSubject(), encode(req)); err != nil {
 			if sent > 0 {
 				return nil
 			}
-			return fmt.Errorf("pass %q on to the leader: %w", s.pending[0].ID, explain(s.bucket.nc, err))
+			return fmt.Errorf("pass %q on to the leader: %w", req.ID, explain(s.bucket.nc, err))
 		}
 		s.pending = s.pending[1:]
 	}
@@ -178,10 +181,15 @@ func (s *Store) forward(ctx context.Context) error {
 // serve carries out a follower's request on the leader.
 func (s *Store) serve(msg *nats.Msg) {
 	req, err := decode[request](msg.Data)
+	held, _ := s.eng.Stream(req.ID)
 	switch {
 	case err != nil:
 	case req.Forget:
 		s.eng.Forget(req.ID)
+	case !req.LastBeat.IsZero() || held.Since.Sub(req.Since) > s.eng.Config().Interval:
+		// The awaited run has begun, as the follower has heard or as the clocks
+		// show beyond their error. If it is over, it must not be awaited again.
+		err = s.expect(req.record, engine.StayLeft())
 	default:
 		err = s.expect(req.record)
 	}

@@ -1,0 +1,54 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+// settled waits until p, a follower, has read the ledger and the bucket as they are now.
+func (p *replica) settled(leader *replica) {
+	p.rig.Helper()
+	leader.news()
+	for _, from := range [][2]*replica{{leader, p}, {p, leader}} {
+		id := fmt.Sprint("marker ", time.Now().UnixNano())
+		testkit.Must(p.rig, from[0].Expect(id, engine.WithInterval(time.Hour)))
+		testkit.Eventually(p.rig, "the marker gets across", func() bool { _, ok := from[1].Stream(id); return ok })
+	}
+}
+
+func TestJobThatEndsBeforeItsExpectIsPassedOnDoesNotDie(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	testkit.Must(t, b.Expect("job", engine.WithInterval(time.Minute)))
+	beat(engine.Beat{ID: "job", Goodbye: true}, b, a)
+	b.settled(a)
+	r.clock.Advance(time.Hour / 2)
+	a.announced("job expected")
+	st, _ := a.Stream("job")
+	testkit.Equal(t, []any{st.State, st.Expected, st.Declared}, []any{engine.Left, true, time.Minute})
+}
+
+func TestJobThatEndsWhileItsExpectIsCutOffDoesNotDie(t *testing.T) {
+	r := newRig(t)
+	a := r.start("a")
+	proxy := testkit.NewProxy(t, strings.TrimPrefix(r.srv.URL(), "nats://"))
+	nc, err := nats.Connect(proxy.Addr())
+	testkit.Must(t, err)
+	b := r.startOn(nc, r.engine(engine.Config{}), Config{Name: "b"})
+
+	proxy.Cut()
+	testkit.Must(t, b.Expect("job"))
+	r.clock.Advance(10 * time.Second)
+	beat(engine.Beat{ID: "job", Goodbye: true}, a)
+	proxy.Heal()
+	b.settled(a)
+	r.clock.Advance(time.Minute)
+	a.announced("job expected")
+}

@@ -52,3 +52,36 @@ func TestJobThatEndsWhileItsExpectIsCutOffDoesNotDie(t *testing.T) {
 	r.clock.Advance(time.Minute)
 	a.announced("job expected")
 }
+
+func TestExpectIsPassedOnThoughTheLastGoodbyeIsNotYetStored(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	testkit.Must(t, a.Expect("job"))
+	b.settled(a)
+
+	func() {
+		a.mu.Lock() // holds up Announce, and so the storing
+		defer a.mu.Unlock()
+		r.clock.Advance(time.Second)
+		beat(engine.Beat{ID: "job", Goodbye: true}, a, b)
+		testkit.Must(t, b.Expect("job"))
+		testkit.Must(t, b.Expect("marker last"))
+		testkit.Eventually(t, "the calls are passed on", func() bool { _, ok := a.Stream("marker last"); return ok })
+	}()
+	r.clock.Advance(time.Minute)
+	a.announced("job goodbye", "job expected", "job timeout")
+}
+
+func TestExpectDuringAGapIsNotLostIfTheJobNeverComes(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	testkit.Must(t, a.Expect("job"))
+	beat(engine.Beat{ID: "job", Goodbye: true}, a, b)
+	b.settled(a)
+	r.stored("job", engine.Left)
+	a.kill()
+	r.clock.Advance(time.Second)
+	testkit.Must(t, b.Expect("job"))
+	r.clock.Advance(20 * time.Second)
+	b.announced("job expected", "job timeout")
+}

@@ -67,13 +67,14 @@ func (s *Store) follow(ctx context.Context) *term {
 func (s *Store) refresh(ctx context.Context) error {
 	first, touched := s.mirror.records == nil, map[string]bool{}
 	err := s.mirror.update(ctx, s.bucket, touched)
-	s.readLedger()
+	s.readLedger(nil)
 	if first {
 		return err // restore is about to bring all of it
 	}
 	for _, req := range s.pending {
 		delete(touched, req.ID)
 	}
+	repeated := map[string]bool{}
 	for id := range touched {
 		r, stored := s.mirror.get(id)
 		held, _ := s.eng.Stream(id)
@@ -84,14 +85,13 @@ func (s *Store) refresh(ctx context.Context) error {
 		case held.State == engine.Left:
 			// Expect would have it beat again, which is right only if the leader's did.
 			if r.State == engine.Pending && !supersedes(held, r.stream()) {
-				_ = s.expect(r)
+				repeated[id] = s.expect(r) == nil
 			}
 		case r.Expected && r.State != engine.Left && !r.sameSettings(held):
-			_ = s.expect(r, engine.StayLeft()) // what a full table refuses now, a takeover tries again
+			repeated[id] = s.expect(r, engine.StayLeft()) == nil // what a full table refuses now, a takeover tries again
 		}
 	}
-	// Read now, those calls agree with the mirror and so are not sent back.
-	s.readLedger()
+	s.readLedger(repeated) // now, while those calls agree with the mirror, so that none is sent back
 	return err
 }
 
@@ -100,7 +100,8 @@ func (s *Store) expect(r record, opts ...engine.ExpectOption) error {
 }
 
 // readLedger takes from the engine's new events what the leader may not know.
-func (s *Store) readLedger() {
+// Repeated has the streams whose Expect came from the leader.
+func (s *Store) readLedger(repeated map[string]bool) {
 	noWait, cancel := context.WithCancel(context.Background())
 	cancel()
 	for {
@@ -109,7 +110,7 @@ func (s *Store) readLedger() {
 			snap := s.eng.Snapshot()
 			for st := range snap.Streams {
 				if st.Expected {
-					s.witness(engine.Event{Cause: engine.CauseExpected, Stream: st})
+					s.witness(engine.Event{Cause: engine.CauseExpected, Stream: st}, false)
 				}
 			}
 			s.rev = snap.Rev
@@ -117,7 +118,7 @@ func (s *Store) readLedger() {
 			break
 		}
 		for _, ev := range events {
-			s.witness(ev)
+			s.witness(ev, repeated[ev.Stream.ID])
 			s.rev = ev.Rev
 		}
 	}
@@ -128,7 +129,7 @@ func (s *Store) readLedger() {
 	s.recent = slices.Delete(s.recent, 0, max(n, len(s.recent)-s.eng.Config().LedgerSize))
 }
 
-func (s *Store) witness(ev engine.Event) {
+func (s *Store) witness(ev engine.Event, repeated bool) {
 	st := ev.Stream
 	if st.ID == "" || !s.cfg.Keep(st.ID) {
 		return
@@ -136,8 +137,13 @@ func (s *Store) witness(ev engine.Event) {
 	queued := func() bool { return slices.ContainsFunc(s.pending, func(r request) bool { return r.ID == st.ID }) }
 	switch {
 	case ev.Cause == engine.CauseExpected:
-		if r, _ := s.mirror.get(st.ID); !r.sameSettings(st) || ev.From == engine.Left && r.State != engine.Pending || queued() {
+		// The mirror cannot tell whether the leader awaits this run or the one before.
+		awaited := ev.To == engine.Pending && !repeated
+		if r, _ := s.mirror.get(st.ID); awaited || !r.sameSettings(st) || queued() {
 			s.pending = append(s.pending, request{record: recordOf(st, "")})
+		}
+		if awaited {
+			s.recent = append(s.recent, observation{st, time.Now()})
 		}
 	case ev.Cause == engine.CauseForgotten:
 		s.recent = slices.DeleteFunc(s.recent, func(o observation) bool { return o.stream.ID == st.ID })

@@ -27,7 +27,7 @@ func (s *Store) takeOver(ctx context.Context) (*term, error) {
 		return nil, err
 	}
 	t := &term{Store: s, writer: startWriter(s, l, seq, began), first: m.leaseSeq == 0}
-	s.readLedger()
+	s.readLedger(nil)
 	m.lease.Origin = l.Origin
 	t.replay()
 	if err := s.restore(); errors.Is(err, engine.ErrClosed) {

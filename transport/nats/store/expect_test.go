@@ -85,3 +85,28 @@ func TestExpectDuringAGapIsNotLostIfTheJobNeverComes(t *testing.T) {
 	r.clock.Advance(20 * time.Second)
 	b.announced("job expected", "job timeout")
 }
+
+func TestTakeoverKeepsAJobThatWasExpectedAgain(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	beat(engine.Beat{ID: "failed", Goodbye: true, Error: "disk"}, a, b)
+	beat(engine.Beat{ID: "left", Goodbye: true}, a)
+	testkit.Must(t, a.Expect("left"))
+	r.clock.Advance(time.Millisecond) // the follower hears the same goodbye a little later
+	beat(engine.Beat{ID: "left", Goodbye: true}, b)
+	a.news()
+	r.stored("failed", engine.Dead)
+
+	a.mu.Lock() // holds up Announce, so that the follower never sees the deletion
+	beat(engine.Beat{ID: "marker held", Goodbye: true}, a)
+	a.Forget("failed")
+	testkit.Must(t, a.Expect("failed"))
+	a.mu.Unlock()
+	b.settled(a)
+	time.Sleep(2 * a.store.cfg.Lease) // the leader has had time to store all that it heard
+	a.stop()
+
+	b.announced()
+	r.clock.Advance(time.Minute)
+	testkit.Equal(t, len(b.news()), 2)
+}

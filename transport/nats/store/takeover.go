@@ -84,7 +84,13 @@ func (s *Store) restore() error {
 			continue
 		}
 		r, _ := s.mirror.get(id)
-		if ok && !r.sameVerdict(held) && !supersedes(held, r.stream()) {
+		stored := r.stream()
+		if r.State == engine.Pending {
+			// A job is often expected again as it ends, and this replica may have heard
+			// that end a moment later. One that the leader missed has been replayed.
+			stored.Since = r.Since.Add(s.eng.Config().Interval)
+		}
+		if ok && !r.sameVerdict(held) && !supersedes(held, stored) {
 			ok = !s.eng.Forget(id) // Restore does not overrule the table
 		}
 		if !ok || !r.sameSettings(held) || p.silent {
@@ -112,15 +118,13 @@ func supersedes(held, stored engine.Stream) bool {
 	switch {
 	case held.State == engine.Pending:
 		return stored.State == engine.Left && (!stored.Expected || held.Since.After(stored.Since))
-	case held.State == engine.Left && stored.State == engine.Pending:
-		return held.Since.After(stored.Since) // or else it has been expected again
 	case held.Cause == engine.CauseTimeout:
 		ended := stored.State == engine.Dead || stored.State == engine.Left
 		return !ended && !heardLater(stored, held) && held.Since.After(stored.Since)
 	case held.State == engine.Alive && stored.State == engine.Stuck && held.Incarnation == stored.Incarnation &&
 		held.Progress == stored.Progress && held.Progress != 0 && !held.Idle && !held.Waiting:
 		return false // it has not recovered; this replica has only counted fewer beats
-	case stored.Cause == engine.CauseTimeout:
+	case stored.Cause == engine.CauseTimeout || stored.State == engine.Pending:
 		stored.LastBeat = stored.Since // no beat came until then, which leaves room for clock error
 	}
 	return heardLater(held, stored)

@@ -110,3 +110,18 @@ func TestTakeoverKeepsAJobThatWasExpectedAgain(t *testing.T) {
 	r.clock.Advance(time.Minute)
 	testkit.Equal(t, len(b.news()), 2)
 }
+
+func TestFollowerPassesOnItsLastCallsAsItCloses(t *testing.T) {
+	r := newRig(t)
+	a := r.startOn(r.srv.Connect(), r.engine(engine.Config{}), Config{Name: "a", Lease: time.Hour})
+	b := r.start("b")
+	testkit.Must(t, b.Expect("job"))
+	b.stop()
+	a.announced("job expected")
+	r.stored("job", engine.Pending)
+
+	b = r.start("b")
+	a.kill()
+	b.Forget("job")
+	testkit.Contains(t, fmt.Sprint(b.store.Close()), "not stored")
+}

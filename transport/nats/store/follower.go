@@ -47,7 +47,7 @@ func (s *Store) follow(ctx context.Context) *term {
 				t, err = s.takeOver(ctx)
 			}
 		default:
-			err = s.forward(ctx)
+			err = s.forward(ctx, s.cfg.period()) // a leader that is silent must not delay its replacement
 		}
 		if errors.Is(err, engine.ErrClosed) {
 			break
@@ -164,10 +164,9 @@ func (s *Store) expired(ev engine.Event) bool {
 		!st.Expected && (st.State == engine.Dead && age >= cfg.KeepDead || st.State == engine.Left && age >= cfg.KeepLeft)
 }
 
-// forward hands pending requests to the leader, for no longer than a period: a
-// leader that has stopped answering must not delay its own replacement.
-func (s *Store) forward(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.period())
+// forward hands pending requests to the leader, as many as it can within limit.
+func (s *Store) forward(ctx context.Context, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for sent := 0; len(s.pending) > 0; sent++ {
 		req := s.pending[0]
@@ -180,6 +179,16 @@ func (s *Store) forward(ctx context.Context) error {
 			return fmt.Errorf("pass %q on to the leader: %w", req.ID, explain(s.bucket.nc, err))
 		}
 		s.pending = s.pending[1:]
+	}
+	return nil
+}
+
+// forwardLast hands over what is left when a follower closes.
+func (s *Store) forwardLast() error {
+	for s.readLedger(nil); len(s.pending) > 0; {
+		if err := s.forward(context.Background(), s.bucket.patience); err != nil {
+			return fmt.Errorf("%d changes were not stored: %w", len(s.pending), err)
+		}
 	}
 	return nil
 }

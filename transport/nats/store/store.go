@@ -170,7 +170,7 @@ func (s *Store) run(ctx context.Context, t *term) error {
 	for {
 		if t == nil {
 			if t = s.follow(ctx); t == nil {
-				return nil
+				return s.forwardLast()
 			}
 		}
 		if err := t.lead(ctx); !errors.Is(err, errDeposed) {

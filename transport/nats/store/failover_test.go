@@ -290,3 +290,19 @@ func TestStreamThatLeftCanBeExpectedAgainOnEitherReplica(t *testing.T) {
 	r.clock.Advance(time.Minute)
 	b.announced("job timeout")
 }
+
+func TestDeathAndReturnThatTheLeaderCouldNotAnnounceAreNotLost(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	beat(engine.Beat{ID: "w"}, a, b)
+	r.stored("w", engine.Alive)
+	a.mu.Lock()
+	a.refuse = errors.New("pager is down")
+	a.mu.Unlock()
+
+	r.clock.Advance(16 * time.Second)
+	beat(engine.Beat{ID: "w"}, a, b)
+	time.Sleep(2 * a.store.cfg.Lease) // it goes on renewing its lease
+	a.kill()
+	b.announced("w timeout", "w revived")
+}

@@ -123,8 +123,8 @@ func (s *Store) readLedger(repeated map[string]bool) {
 		}
 	}
 
-	// A leader that was still renewing a lease after a verdict had time to store it.
-	settled := s.mirror.renewed.Add(-s.cfg.Lease)
+	// A leader that had nothing left to store, a lease after a verdict, has stored it.
+	settled := s.mirror.caughtUp.Add(-s.cfg.Lease)
 	n, _ := slices.BinarySearchFunc(s.recent, settled, func(o observation, t time.Time) int { return o.at.Compare(t) })
 	s.recent = slices.Delete(s.recent, 0, max(n, len(s.recent)-s.eng.Config().LedgerSize))
 }

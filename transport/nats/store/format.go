@@ -36,6 +36,8 @@ type lease struct {
 	DurationMS int64  `json:"duration_ms"`
 	// Streams is how many records the bucket has at least, or zero in mid-change.
 	Streams int `json:"streams"`
+	// Behind is set while the leader has changes that this commit lacks.
+	Behind bool `json:"behind,omitzero"`
 	// Eras count forgotten streams, so that an id which comes back does not get
 	// its old event ids again. There are many so that each seldom changes.
 	Eras [64]uint64 `json:"eras"`

@@ -205,6 +205,9 @@ func hash(base, what string, n uint64) string {
 // settle announces what has been noted, trying again until waiting ends, and
 // hands it to the writer. Rev, unless zero, is how far that covers the ledger.
 func (t *term) settle(ctx, waiting context.Context, rev uint64) error {
+	if len(t.events) > 0 {
+		t.writer.lag()
+	}
 	for t.cfg.Announce != nil && len(t.events) > 0 {
 		err := t.writer.awaitLease(ctx)
 		if err == nil {

@@ -22,6 +22,7 @@ type mirror struct {
 	seq      uint64    // of the last entry read
 	leaseSeq uint64    // of the lease
 	renewed  time.Time // when the lease was last seen to change
+	caughtUp time.Time // the same, for a lease that was not behind
 	read     time.Time // when the last read ended; zero to start afresh
 }
 
@@ -111,8 +112,10 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 			}
 		}
 	}
-	if next.read, next.renewed = time.Now(), m.renewed; next.leaseSeq != m.leaseSeq {
-		next.renewed = next.read
+	if next.read, next.renewed, next.caughtUp = time.Now(), m.renewed, m.caughtUp; next.leaseSeq != m.leaseSeq {
+		if next.renewed = next.read; !next.lease.Behind {
+			next.caughtUp = next.read
+		}
 	}
 	*m = next
 	return nil

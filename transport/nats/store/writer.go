@@ -54,12 +54,20 @@ func startWriter(s *Store, l lease, seq uint64, began time.Time) *writer {
 	return w
 }
 
+// lag marks the lease as behind, until an add covers the ledger again.
+func (w *writer) lag() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lease.Behind = true
+}
+
 // add queues records, with nil for a deletion, and takes the counts of l.
 func (w *writer) add(records map[string][]byte, l lease, rev uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.Copy(w.queue, records)
 	w.lease.Streams, w.lease.Eras, w.added = l.Streams, l.Eras, max(w.added, rev)
+	w.lease.Behind = w.lease.Behind && rev == 0
 	if len(records) > 0 {
 		select {
 		case w.wake <- struct{}{}:
@@ -141,7 +149,7 @@ func (w *writer) commit(closing bool) (more bool, err error) {
 	}
 	w.mu.Unlock()
 	if !all {
-		l.Streams = 0
+		l.Streams, l.Behind = 0, true
 	} else if closing {
 		l.Holder = ""
 	}

@@ -306,3 +306,16 @@ func TestDeathAndReturnThatTheLeaderCouldNotAnnounceAreNotLost(t *testing.T) {
 	a.kill()
 	b.announced("w timeout", "w revived")
 }
+
+func TestTakeoverThatCannotAnnounceLeavesTheStoreReadable(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	b.mu.Lock()
+	b.refuse = errors.New("pager is down")
+	b.mu.Unlock()
+	beat(engine.Beat{ID: "new"}, b)
+	a.stop()
+	b.lead()
+	testkit.ErrorIs(t, b.store.Close(), b.refuse)
+	r.start("c")
+}

@@ -39,7 +39,8 @@ func (t *term) leaveSilences() {
 
 // clearSilences takes out what the last leader left, once the engine has it. Beats
 // are not stored, so after a crash it could kill a stream that has beaten since.
-func (t *term) clearSilences() {
+// L is the lease as claimed: the mirror may already count what is yet to be announced.
+func (t *term) clearSilences(l lease) {
 	changes := map[string][]byte{}
 	for id, p := range t.mirror.records {
 		if p.silent {
@@ -48,6 +49,5 @@ func (t *term) clearSilences() {
 			changes[id] = t.mirror.put(r)
 		}
 	}
-	t.mirror.lease.Streams = len(t.mirror.records)
-	t.writer.add(changes, t.mirror.lease, 0)
+	t.writer.add(changes, l, 0)
 }

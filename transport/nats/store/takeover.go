@@ -36,7 +36,7 @@ func (s *Store) takeOver(ctx context.Context) (*term, error) {
 	} else if err != nil {
 		s.log.Error("vitals: some stored streams cannot be watched", "error", err)
 	}
-	t.clearSilences()
+	t.clearSilences(l)
 	t.start = s.eng.Snapshot()
 	s.rev = t.start.Rev
 	s.leading.Store(true)

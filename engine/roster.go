@@ -18,7 +18,7 @@ func WithInterval(d time.Duration) ExpectOption { return func(b *Beat) { b.Inter
 func WithLabels(labels map[string]string) ExpectOption { return func(b *Beat) { b.Labels = labels } }
 
 // StayLeft keeps a stream that has left from becoming Pending again. It is for a
-// call that is passed on late, when the run that it announced may be over.
+// call that is repeated at each start, or passed on late, when the run may be over.
 func StayLeft() ExpectOption { return func(b *Beat) { b.Goodbye = true } }
 
 // Expect names a stream that must exist. If it is unknown, or has left, it is

@@ -145,10 +145,7 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 		if o.nats.elsewhere(id) {
 			continue // so that all the monitors of a fleet can be given one list
 		}
-		if st, _ := m.eng.Stream(id); st.Expected {
-			continue // a restart must not page for a worker that has said goodbye
-		}
-		if err := m.eng.Expect(id); err != nil {
+		if err := m.eng.Expect(id, engine.StayLeft()); err != nil {
 			return fmt.Errorf("--expect: %w", err)
 		}
 	}

@@ -39,14 +39,16 @@ type ledger struct {
 	life string
 	ring []atomic.Pointer[entry]
 
+	latest atomic.Pointer[entry]
+	wake   atomic.Pointer[chan struct{}] // closed at the next append; nil if nobody waits
+	closed atomic.Bool
+
 	mu      sync.Mutex
 	head    cursor
 	floor   cursor // just before the oldest entry
 	nextRev uint64
 	counts  [len(causeNames)]uint64
-	notices []*entry      // each source's last word on sight, and on mass silence
-	wake    chan struct{} // closed at the next append; nil if nobody waits
-	closed  bool
+	notices []*entry // each source's last word on sight, and on mass silence
 }
 
 func (l *ledger) init(size int) {
@@ -69,6 +71,7 @@ func (l *ledger) append(en *entry) {
 		l.floor = cursor{old.pos + 1, old.rev}
 	}
 	l.head = cursor{en.pos + 1, en.rev}
+	l.latest.Store(en)
 	l.nextRev++
 	l.counts[en.cause]++
 	if en.isNotice() {
@@ -91,16 +94,13 @@ func (l *ledger) skipTo(rev uint64) {
 }
 
 func (l *ledger) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
+	l.closed.Store(true)
 	l.wakeReaders()
 }
 
 func (l *ledger) wakeReaders() {
-	if l.wake != nil {
-		close(l.wake)
-		l.wake = nil
+	if wake := l.wake.Swap(nil); wake != nil {
+		close(*wake)
 	}
 }
 
@@ -123,6 +123,12 @@ func (l *ledger) read(pos uint64) (*entry, bool) {
 
 // seek returns the position that follows a revision of this ledger.
 func (l *ledger) seek(rev uint64) (pos uint64, ok bool) {
+	// Revisions rise by one except at a Restore, so counting back nearly always works.
+	if last := l.latest.Load(); last != nil && rev <= last.rev && last.rev-rev <= last.pos {
+		if en, ok := l.read(last.pos - (last.rev - rev)); ok && en.rev == rev {
+			return en.pos + 1, true
+		}
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if rev == l.floor.rev {
@@ -137,22 +143,19 @@ func (l *ledger) seek(rev uint64) (pos uint64, ok bool) {
 // wait returns nil once the ledger has reached past pos.
 func (l *ledger) wait(ctx context.Context, pos uint64) error {
 	for {
-		l.mu.Lock()
-		ready, closed := l.head.pos > pos, l.closed
-		if !ready && l.wake == nil {
-			l.wake = make(chan struct{})
-		}
-		wake := l.wake
-		l.mu.Unlock()
-
-		switch {
-		case ready:
+		// Wake is loaded first, so that whatever the other two loads miss closes it.
+		wake, closed := l.wake.Load(), l.closed.Load()
+		switch last := l.latest.Load(); {
+		case last != nil && last.pos >= pos:
 			return nil
 		case closed:
 			return errEngineClosed
+		case wake == nil:
+			l.wake.CompareAndSwap(nil, new(make(chan struct{})))
+			continue
 		}
 		select {
-		case <-wake:
+		case <-*wake:
 		case <-ctx.Done():
 			return ctx.Err()
 		}

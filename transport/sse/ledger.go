@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"runtime"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport/wire"
@@ -41,11 +42,11 @@ func ServeLedger(w http.ResponseWriter, r *http.Request, eng *engine.Engine, req
 	}
 	resuming := req.Cursor != "" || req.SinceRev != nil
 	for frames := range wire.Feed(feed.Context(), eng, req) {
-		events := make([]Event, len(frames))
+		events, err := encodeFrames(frames)
+		if err != nil {
+			return
+		}
 		for i, frame := range frames {
-			if events[i], err = encodeFrame(frame); err != nil {
-				return
-			}
 			// A client that is cut off within a snapshot must get another, though
 			// the place that it asked for may be good by then.
 			if resuming && frame.Cursor == "" {
@@ -56,6 +57,20 @@ func ServeLedger(w http.ResponseWriter, r *http.Request, eng *engine.Engine, req
 			return
 		}
 	}
+}
+
+// encoders limits the feeds that encode at once to half of the cores. A burst would
+// otherwise make every feed runnable, and beats would queue behind them for seconds.
+var encoders = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
+
+func encodeFrames(frames []wire.Frame) (events []Event, err error) {
+	encoders <- struct{}{}
+	defer func() { <-encoders }()
+	events = make([]Event, len(frames))
+	for i := 0; i < len(frames) && err == nil; i++ {
+		events[i], err = encodeFrame(frames[i])
+	}
+	return events, err
 }
 
 func encodeFrame(frame wire.Frame) (Event, error) {

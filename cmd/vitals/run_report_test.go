@@ -129,7 +129,9 @@ func TestRunIsStuckWithoutOutputAndRecoversWithIt(t *testing.T) {
 	m.await(t, "job", "stuck")
 	fmt.Fprintln(stdin)
 	m.logged(`msg=recovered .*id=job`)
-	testkit.Contains(t, m.await(t, "patient", "alive"), `"waiting":true`)
+	testkit.Eventually(t, "the default allowance shows", func() bool { // the first beat may precede the task
+		return strings.Contains(m.await(t, "patient", "alive"), `"waiting":true`)
+	})
 }
 
 func TestRunMeetsTheGoalWithTheLineThatTunePrints(t *testing.T) {

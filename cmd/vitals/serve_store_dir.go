@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -71,13 +72,13 @@ func (m *monitor) embedJetStream(dir string) (*server.Server, error) {
 		return nil, err
 	}
 	// The server skips a bucket that it cannot recover, and would create it anew.
-	if fault := srv.Healthz(nil).Error; fault != "" {
+	if fault := jetStreamFault(srv); fault != "" {
 		return nil, fmt.Errorf("%w: %s", store.ErrUnreadable, fault)
 	}
 
 	// After one failed write the server refuses all others until JetStream restarts.
 	m.onStop(tick.Every(clock.New(), time.Second, func() {
-		if srv.JetStreamEnabled() && srv.Healthz(nil).Error == "" || !hasRoom(dir) {
+		if srv.JetStreamEnabled() && jetStreamFault(srv) == "" || !hasRoom(dir) {
 			return
 		}
 		m.log.Warn("restarting the embedded JetStream after a failure")
@@ -87,6 +88,18 @@ func (m *monitor) embedJetStream(dir string) (*server.Server, error) {
 		}
 	}))
 	return srv, nil
+}
+
+// jetStreamFault returns what is wrong with a running server's streams, if anything.
+func jetStreamFault(srv *server.Server) (fault string) {
+	for range 1000 {
+		// The check begins by giving the server a millisecond to be ready, which a
+		// busy machine can miss.
+		if fault = srv.Healthz(nil).Error; !strings.HasPrefix(fault, "failed to be ready for connections") {
+			break
+		}
+	}
+	return fault
 }
 
 // hasRoom reports whether a megabyte can be written in dir.

@@ -46,12 +46,15 @@ func (c client) endOnDrain(ctx context.Context, end context.CancelCauseFunc) {
 	}
 }
 
+func (c client) failing() bool { return c.conn.GetState() == connectivity.TransientFailure }
+
 // pause waits before the next attempt: for a random time up to limit, so that a
 // fleet does not come back all at once, or until a failed connection recovers.
-func (c client) pause(ctx context.Context, limit time.Duration) {
+// Refused says that it was failing at the last attempt, though it may be well by now.
+func (c client) pause(ctx context.Context, limit time.Duration, refused bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit/20+rand.N(limit-limit/20))
 	defer cancel()
-	if c.conn.GetState() != connectivity.TransientFailure {
+	if !refused && !c.failing() {
 		<-ctx.Done()
 	} else if !c.conn.WaitForStateChange(ctx, connectivity.TransientFailure) {
 		// Left alone, gRPC waits up to two minutes between dials, and offers no other

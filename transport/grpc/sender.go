@@ -9,9 +9,6 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
@@ -63,16 +60,14 @@ func (s *Sender) run() {
 	for first := true; ; first = false {
 		var l *link
 		var err error
-		before := s.client.conn.GetState()
+		refused := s.client.failing()
 		if l, p, err = dial(s.ctx, s.client, p, s.verdicts); err == nil {
 			s.enter(&phase{link: l})
 			if !first {
 				s.reconnect.Fire()
 			}
 			l.wg.Wait()
-			err = context.Cause(l.ctx)
-		} else if before != connectivity.Ready && status.Code(err) == codes.Unavailable && s.client.conn.GetState() == connectivity.Ready {
-			continue // the connection recovered just too late for that attempt
+			err, refused = context.Cause(l.ctx), false
 		}
 		if err = s.explain(err); errors.Is(err, engine.ErrClosed) {
 			s.enter(&phase{err: err})
@@ -80,7 +75,7 @@ func (s *Sender) run() {
 		}
 		pause, hurry := context.WithCancel(s.ctx)
 		s.enter(&phase{err: err, hurry: hurry})
-		s.client.pause(pause, p.pause())
+		s.client.pause(pause, p.pause(), refused)
 		hurry()
 	}
 }

@@ -55,7 +55,7 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 			if !yield(wire.Frame{}, err) || !errors.Is(err, transport.ErrDisconnected) {
 				return
 			}
-			c.pause(ctx, maxPause)
+			c.pause(ctx, maxPause, false)
 		}
 	}
 }

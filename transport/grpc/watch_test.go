@@ -56,11 +56,11 @@ func describe(f wire.Frame, err error) string {
 	case f.Event != nil:
 		return testkit.Brief([]engine.Event{*f.Event})[0]
 	}
-	line := "snapshot"
+	words := []string{"snapshot"}
 	for _, s := range f.Snapshot.Streams {
-		line += " " + s.ID
+		words = append(words, s.ID)
 	}
-	return line
+	return strings.Join(words, " ")
 }
 
 func (m *monitor) join(ids ...string) {

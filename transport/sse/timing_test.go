@@ -46,16 +46,16 @@ func TestCommentsAndSlowCallersAreNotSilence(t *testing.T) {
 			fmt.Fprint(w, "data: a\n\n")
 			fmt.Fprint(w, "data: b\n\n")
 		})
-		got := ""
+		var got []string
 		cfg := sse.FollowConfig{Client: client, OnRetry: func(err error, _ time.Duration) { t.Fatal(err) }}
 		for ev, err := range sse.Follow(t.Context(), pipeURL, cfg) {
 			testkit.Must(t, err)
-			if got += ev.Data; got == "ab" {
+			if got = append(got, ev.Data); len(got) == 2 {
 				break
 			}
 			time.Sleep(time.Hour)
 		}
-		testkit.Equal(t, got, "ab")
+		testkit.Equal(t, got, []string{"a", "b"})
 	})
 }
 

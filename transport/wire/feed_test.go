@@ -48,11 +48,11 @@ func briefFrames(frames []wire.Frame) []string {
 			lines = append(lines, fmt.Sprint(f.Event.Rev, " ", testkit.Brief([]engine.Event{*f.Event})[0]))
 			continue
 		}
-		line := fmt.Sprint(f.Snapshot.Rev, " snapshot")
+		words := []string{fmt.Sprint(f.Snapshot.Rev), "snapshot"}
 		for _, s := range f.Snapshot.Streams {
-			line += " " + s.ID
+			words = append(words, s.ID)
 		}
-		lines = append(lines, line)
+		lines = append(lines, strings.Join(words, " "))
 	}
 	return lines
 }

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/vitals/vitals/internal/secret"
 )
 
 // access is what guards every listener of vitals serve.
@@ -42,7 +43,7 @@ func (a *access) load() error {
 
 // checkToken refuses a token that cannot travel in a header.
 func checkToken(token string) error {
-	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !secret.Valid(token) {
 		return errors.New("--token must be printable ASCII with no spaces")
 	}
 	return nil

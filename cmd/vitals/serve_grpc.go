@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/secret"
 	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
 	"github.com/vitals/vitals/transport/wire"
 )
@@ -85,14 +84,10 @@ func (m *monitor) startGRPC(o *grpcOptions) error {
 // grpcGuard admits the calls that bear the token, and counts the others on refusals.
 // The service has only streams.
 func grpcGuard(token string, refusals *engine.Source) grpc.StreamServerInterceptor {
-	want := sha256.Sum256([]byte(token)) // hashed, so that not even its length shows in the timing
+	want := secret.Of(token)
 	return func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		for _, value := range metadata.ValueFromIncomingContext(stream.Context(), "authorization") {
-			scheme, given, _ := strings.Cut(value, " ")
-			got := sha256.Sum256([]byte(strings.TrimSpace(given)))
-			if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
-				return handler(srv, stream)
-			}
+		if slices.ContainsFunc(metadata.ValueFromIncomingContext(stream.Context(), "authorization"), want.Admits) {
+			return handler(srv, stream)
 		}
 		const fault = "the bearer token is missing or wrong"
 		refusals.Refuse(fmt.Errorf("%w: %s", engine.ErrForbidden, fault))

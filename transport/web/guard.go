@@ -1,8 +1,6 @@
 package web
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,25 +10,25 @@ import (
 	"strings"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/secret"
 )
 
 var errToken = fmt.Errorf("%w: the token is missing or wrong", engine.ErrForbidden)
 
 // A guard decides who is served. Whoever is can forge verdicts.
 type guard struct {
-	digest    []byte // of the token, so that a comparison hides its length too; nil without one
+	digest    *secret.Digest // nil without a token
 	hosts     []string
 	crossSite *http.CrossOriginProtection
 }
 
 func newGuard(cfg Config) (guard, error) {
 	g := guard{crossSite: http.NewCrossOriginProtection()}
-	if strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !secret.Valid(cfg.Token) {
 		return guard{}, fmt.Errorf("%w: Token must be printable ASCII with no spaces", engine.ErrConfig)
 	}
 	if cfg.Token != "" {
-		digest := sha256.Sum256([]byte(cfg.Token))
-		g.digest = digest[:]
+		g.digest = new(secret.Of(cfg.Token))
 	}
 	for _, host := range cfg.Hosts {
 		// The error does not quote it: a URL may hold a password.
@@ -48,12 +46,7 @@ func hostName(hostPort string) string {
 }
 
 func (g *guard) checkToken(r *http.Request) error {
-	if g.digest == nil {
-		return nil
-	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(digest[:], g.digest) != 1 {
+	if g.digest != nil && !g.digest.Admits(r.Header.Get("Authorization")) {
 		return errToken
 	}
 	return nil

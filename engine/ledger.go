@@ -44,7 +44,6 @@ type ledger struct {
 	closed atomic.Bool
 
 	mu      sync.Mutex
-	head    cursor
 	floor   cursor // just before the oldest entry
 	nextRev uint64
 	counts  [len(causeNames)]uint64
@@ -59,18 +58,25 @@ func (l *ledger) init(size int) {
 
 func (l *ledger) slot(pos uint64) *atomic.Pointer[entry] { return &l.ring[pos%uint64(len(l.ring))] }
 
+// head returns the place after the last entry.
+func (l *ledger) head() cursor {
+	if last := l.latest.Load(); last != nil {
+		return cursor{last.pos + 1, last.rev}
+	}
+	return cursor{}
+}
+
 // append gives en its revision and publishes it.
 func (l *ledger) append(en *entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	en.pos, en.rev = l.head.pos, l.nextRev
+	en.pos, en.rev = l.head().pos, l.nextRev
 	if en.to != 0 {
 		en.record.rev = en.rev
 	}
 	if old := l.slot(en.pos).Swap(en); old != nil {
 		l.floor = cursor{old.pos + 1, old.rev}
 	}
-	l.head = cursor{en.pos + 1, en.rev}
 	l.latest.Store(en)
 	l.nextRev++
 	l.counts[en.cause]++
@@ -108,7 +114,7 @@ func (l *ledger) wakeReaders() {
 func (l *ledger) end() (cursor, []*entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.head, l.notices
+	return l.head(), l.notices
 }
 
 // read returns the entry at pos, or nil if there is none yet. It reports false
@@ -124,8 +130,8 @@ func (l *ledger) read(pos uint64) (*entry, bool) {
 // seek returns the position that follows a revision of this ledger.
 func (l *ledger) seek(rev uint64) (pos uint64, ok bool) {
 	// Revisions rise by one except at a Restore, so counting back nearly always works.
-	if last := l.latest.Load(); last != nil && rev <= last.rev && last.rev-rev <= last.pos {
-		if en, ok := l.read(last.pos - (last.rev - rev)); ok && en.rev == rev {
+	if head := l.head(); rev <= head.rev && head.rev-rev < head.pos {
+		if en, ok := l.read(head.pos - 1 - (head.rev - rev)); ok && en.rev == rev {
 			return en.pos + 1, true
 		}
 	}
@@ -134,7 +140,7 @@ func (l *ledger) seek(rev uint64) (pos uint64, ok bool) {
 	if rev == l.floor.rev {
 		return l.floor.pos, true
 	}
-	i, found := sort.Find(int(l.head.pos-l.floor.pos), func(i int) int {
+	i, found := sort.Find(int(l.head().pos-l.floor.pos), func(i int) int {
 		return cmp.Compare(rev, l.slot(l.floor.pos+uint64(i)).Load().rev)
 	})
 	return l.floor.pos + uint64(i) + 1, found
@@ -145,8 +151,8 @@ func (l *ledger) wait(ctx context.Context, pos uint64) error {
 	for {
 		// Wake is loaded first, so that whatever the other two loads miss closes it.
 		wake, closed := l.wake.Load(), l.closed.Load()
-		switch last := l.latest.Load(); {
-		case last != nil && last.pos >= pos:
+		switch {
+		case l.head().pos > pos:
 			return nil
 		case closed:
 			return errEngineClosed

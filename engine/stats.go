@@ -99,7 +99,7 @@ func (e *Engine) Stats() Stats {
 	}
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
-	st.Rev = e.ledger.head.rev
+	st.Rev = e.ledger.head().rev
 	for cause := CauseJoined; cause < CauseSnapshot; cause++ {
 		st.Changes[cause] = e.ledger.counts[cause]
 	}

@@ -103,9 +103,12 @@ func (req WatchRequest) start(eng *engine.Engine) (rev uint64, ok bool) {
 // Otherwise the feed will start with a snapshot.
 func (req WatchRequest) Place(eng *engine.Engine) (string, bool) {
 	rev, ok := req.start(eng)
+	if !ok {
+		return "", false
+	}
 	now, cancel := context.WithCancel(context.Background())
 	cancel() // so that Changes does not wait
-	if _, err := eng.Changes(now, rev); !ok || errors.Is(err, engine.ErrRevision) {
+	if _, err := eng.Changes(now, rev); errors.Is(err, engine.ErrRevision) {
 		return "", false
 	}
 	return cursor(eng, rev), true

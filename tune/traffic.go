@@ -46,12 +46,11 @@ func Measure(b engine.Beat, streams int) (Traffic, error) {
 	if err != nil {
 		return Traffic{}, err
 	}
-	// Two are the fewest that make a batch, which has no bytes of its own.
-	pair, err := wire.Encode([]engine.Beat{b, b}, wire.MaxMessage)
+	batches, err := wire.EncodeBatches([]engine.Beat{b}, wire.MaxMessage) // a batch has no bytes of its own
 	if err != nil {
 		return Traffic{}, err
 	}
 	rate := float64(max(streams, 1)) / cmp.Or(b.Interval, engine.DefaultInterval).Seconds()
 	volume := func(size int) Volume { return Volume{size, rate * float64(size)} }
-	return Traffic{BeatsPerSecond: rate, JSON: volume(len(alone)), Protobuf: volume(len(pair[0]) / 2)}, nil
+	return Traffic{BeatsPerSecond: rate, JSON: volume(len(alone)), Protobuf: volume(len(batches[0].Data))}, nil
 }

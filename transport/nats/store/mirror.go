@@ -112,8 +112,10 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 			}
 		}
 	}
-	if next.read, next.renewed, next.caughtUp = time.Now(), m.renewed, m.caughtUp; next.leaseSeq != m.leaseSeq {
-		if next.renewed = next.read; !next.lease.Behind {
+	next.read, next.renewed, next.caughtUp = time.Now(), m.renewed, m.caughtUp
+	if next.leaseSeq != m.leaseSeq {
+		next.renewed = next.read
+		if !next.lease.Behind {
 			next.caughtUp = next.read
 		}
 	}

@@ -7,10 +7,15 @@ import (
 	"time"
 
 	"github.com/benbjohnson/clock"
+
+	"github.com/vitals/vitals/internal/tick"
 )
 
 // DefaultInterval is the time between beats when neither side sets one.
 const DefaultInterval = 5 * time.Second
+
+// century bounds ages, so that no sum of them overflows.
+const century = 100 * 365 * 24 * time.Hour
 
 // maxStuckBeats keeps StuckBeats × MaxInterval within a time.Duration.
 const maxStuckBeats = 1000
@@ -58,10 +63,9 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Resolve returns c with its defaults filled in, or an [ErrConfig] that says
+// resolve returns c with its defaults filled in, or an [ErrConfig] that says
 // why [New] would refuse it.
-func (c Config) Resolve() (Config, error) {
-	const century = 100 * 365 * 24 * time.Hour
+func (c Config) resolve() (Config, error) {
 	if err := cmp.Or(
 		inRange("Interval", c.Interval, MaxInterval),
 		inRange("Timeout", c.Timeout, 3*MaxInterval),
@@ -94,9 +98,7 @@ func (c Config) Resolve() (Config, error) {
 	c.KeepLeft = cmp.Or(c.KeepLeft, time.Hour)
 	c.LedgerSize = cmp.Or(c.LedgerSize, 1<<14)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	if c.Clock == nil {
-		c.Clock = clock.New()
-	}
+	c.Clock = tick.OrReal(c.Clock)
 
 	if 2*c.Timeout < 3*c.Interval {
 		return Config{}, fmt.Errorf("%w: Timeout %v must be at least 1.5 × Interval %v, or one late beat is a death",

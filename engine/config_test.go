@@ -22,8 +22,7 @@ func TestDefaultsFollowEachOther(t *testing.T) {
 		got := newRig(t, tc.cfg).Config()
 		testkit.Equal(t, [3]time.Duration{got.Interval, got.Timeout, got.CheckInterval}, tc.want)
 		testkit.Equal(t, got.StuckBeats, 3)
-		_, err := got.Resolve()
-		testkit.Must(t, err)
+		testkit.Equal(t, testkit.Engine(t, got).Config().Timeout, got.Timeout)
 	}
 }
 

@@ -2,9 +2,10 @@ package engine
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/vitals/vitals/internal/printable"
 )
 
 // An Event is one change. It is about a stream or, when Stream.ID is empty,
@@ -27,6 +28,10 @@ type Event struct {
 	// Replaced is the incarnation that lost the stream to Stream.Incarnation.
 	Replaced uint64 `json:"replaced,omitzero"`
 
+	// Evicted is true when the engine forgot the stream by itself, for its age or
+	// to make room.
+	Evicted bool `json:"evicted,omitzero"`
+
 	// Source names the source that went blind, regained sight or fell silent.
 	// It is "engine" for the engine's own pauses and for streams with no source.
 	Source string `json:"source,omitzero"`
@@ -45,15 +50,15 @@ func (ev Event) String() string {
 	s := ev.Stream
 	switch {
 	case s.ID == "" && ev.Cause == CauseSnapshot && ev.Blind:
-		fmt.Fprintf(&b, "source %s: blind (snapshot)", printable(ev.Source))
+		fmt.Fprintf(&b, "source %s: blind (snapshot)", printable.Text(ev.Source))
 	case s.ID == "" && ev.Cause == CauseSnapshot:
-		fmt.Fprintf(&b, "source %s: sighted (snapshot)", printable(ev.Source))
+		fmt.Fprintf(&b, "source %s: sighted (snapshot)", printable.Text(ev.Source))
 	case s.ID == "":
-		fmt.Fprintf(&b, "source %s: %s", printable(ev.Source), ev.Cause)
+		fmt.Fprintf(&b, "source %s: %s", printable.Text(ev.Source), ev.Cause)
 	case ev.From != 0 && ev.To != 0:
-		fmt.Fprintf(&b, "%s: %s -> %s (%s)", printable(s.ID), ev.From, ev.To, ev.Cause)
+		fmt.Fprintf(&b, "%s: %s -> %s (%s)", printable.Text(s.ID), ev.From, ev.To, ev.Cause)
 	default:
-		fmt.Fprintf(&b, "%s: %s (%s)", printable(s.ID), s.State, ev.Cause)
+		fmt.Fprintf(&b, "%s: %s (%s)", printable.Text(s.ID), s.State, ev.Cause)
 	}
 	if s.Mass {
 		b.WriteString(" [mass]")
@@ -65,15 +70,7 @@ func (ev Event) String() string {
 		fmt.Fprintf(&b, " error %q", s.Error)
 	}
 	if ev.Reason != "" {
-		fmt.Fprintf(&b, ": %s", printable(ev.Reason))
+		fmt.Fprintf(&b, ": %s", printable.Text(ev.Reason))
 	}
 	return b.String()
-}
-
-// printable quotes s if it holds anything that a terminal might act on.
-func printable(s string) string {
-	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(s)
-	}
-	return s
 }

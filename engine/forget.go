@@ -8,24 +8,21 @@ func (e *Engine) Forget(id string) bool {
 	if pos < 0 || e.closed.Load() {
 		return false
 	}
-	e.forget(s, pos, e.now(), "")
+	e.forget(s, pos, e.now(), change{cause: CauseForgotten})
 	return true
 }
 
-func (e *Engine) forget(s *shard, pos int, now instant, reason string) {
+func (e *Engine) forget(s *shard, pos int, now instant, c change) {
 	r := &s.records[pos]
-	s.tally.states[r.state]--
-	if r.state.live() {
-		r.source.live.Add(-1)
-	}
-	e.ledger.append(&entry{at: now, change: change{cause: CauseForgotten, reason: reason}, from: r.state, record: *r})
+	s.recount(standingOf(r), standing{})
+	e.publish(c.cause, func(uint64) entry { return entry{at: now, change: c, from: r.state, record: *r} })
 	s.remove(pos)
 	e.table.size.Add(-1)
 }
 
 // expired lists the ended streams that are to be forgotten by the given instant.
 func (e *Engine) expired(by instant) (list []due) {
-	e.table.ring(alarmExpiry, by, func(r *record) instant {
+	e.table.visitDue(alarmExpiry, by, func(r *record) instant {
 		at := e.rules.expiry(r)
 		if at <= by {
 			list = append(list, due{r.id, at})
@@ -43,7 +40,7 @@ func (e *Engine) forgetIfExpired(d due, now instant, reason string) bool {
 	if pos < 0 || e.rules.expiry(&s.records[pos]) != d.at {
 		return false
 	}
-	e.forget(s, pos, now, reason)
+	e.forget(s, pos, now, change{cause: CauseForgotten, evicted: true, reason: reason})
 	return true
 }
 

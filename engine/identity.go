@@ -13,10 +13,6 @@ const maxRivals = 8
 type rivalry struct {
 	rivals    []rival // oldest first
 	announced bool    // the present overlap has had its conflict event
-
-	// The last takeover, for subscriptions that missed it.
-	replaced uint64
-	rev      uint64
 }
 
 type rival struct {
@@ -31,7 +27,7 @@ type rival struct {
 
 // observe applies b, which is valid, to r; a new stream has state zero. It
 // reports false if it ignored the beat as a repeat or as overtaken.
-func (u *rules) observe(r *record, b *Beat, src *Source, now instant) (c change, fresh bool) {
+func (u *rules) observe(r *record, b *Beat, src *Source, m moment) (c change, fresh bool) {
 	switch {
 	case b.Incarnation == 0 || b.Incarnation == r.incarnation:
 		if b.Incarnation != 0 && stale(b, r.seq) {
@@ -40,13 +36,13 @@ func (u *rules) observe(r *record, b *Beat, src *Source, now instant) (c change,
 	case r.incarnation == 0 && (r.state == 0 || r.flags.has(flagUnheard)):
 		r.incarnation = b.Incarnation
 	default:
-		return u.observeOther(r, b, src, now)
+		return u.observeOther(r, b, src, m)
 	}
 
-	c = u.hear(r, b, src, now)
+	c = u.hear(r, b, src, m)
 	if b.Goodbye {
 		failure := r.details().err
-		if back, ok := u.handBack(r); ok {
+		if back, ok := u.handBack(r, m); ok {
 			if failure != "" {
 				back.reason = fmt.Sprintf("the replaced incarnation failed: %q", failure)
 			}
@@ -59,7 +55,7 @@ func (u *rules) observe(r *record, b *Beat, src *Source, now instant) (c change,
 func stale(b *Beat, seq uint64) bool { return b.Seq != 0 && b.Seq <= seq }
 
 // observeOther applies a beat from an incarnation that does not own r.
-func (u *rules) observeOther(r *record, b *Beat, src *Source, now instant) (change, bool) {
+func (u *rules) observeOther(r *record, b *Beat, src *Source, m moment) (change, bool) {
 	if r.details().rivalry == nil {
 		r.edit().rivalry = new(rivalry)
 	}
@@ -75,14 +71,14 @@ func (u *rules) observeOther(r *record, b *Beat, src *Source, now instant) (chan
 		return change{}, true
 
 	case i >= 0 && r.state.live():
-		return u.overlap(r, &rv.rivals[i], b, src, now), true
+		return u.overlap(r, &rv.rivals[i], b, src, m), true
 
 	case r.state.live() && b.Goodbye:
 		// A run that we first hear of as it ends is no reason to end the owner.
-		u.remember(rv, rival{incarnation: b.Incarnation, seq: b.Seq, since: now, last: now})
+		u.remember(rv, rival{incarnation: b.Incarnation, seq: b.Seq, since: m.now, last: m.now}, m)
 		return change{}, true
 
-	case r.state.live() && u.beating(rv) >= maxRivals/2:
+	case r.state.live() && u.beating(rv, m) >= maxRivals/2:
 		// So many share this id that letting more take over could push them out
 		// of memory, and then they would take turns for ever.
 		return change{}, true
@@ -91,9 +87,9 @@ func (u *rules) observeOther(r *record, b *Beat, src *Source, now instant) (chan
 	if i >= 0 {
 		rv.rivals = slices.Delete(rv.rivals, i, i+1)
 	}
-	replaced := u.depose(r, now)
+	replaced := u.depose(r, m.now, m)
 	r.incarnation, r.seq, r.progress = b.Incarnation, 0, 0
-	c := u.hear(r, b, src, now)
+	c := u.hear(r, b, src, m)
 	if !b.Goodbye || c.cause == 0 {
 		c.cause = CauseRestarted
 	}
@@ -102,18 +98,18 @@ func (u *rules) observeOther(r *record, b *Beat, src *Source, now instant) (chan
 }
 
 // overlap follows a rival that beats while the owner is live.
-func (u *rules) overlap(r *record, o *rival, b *Beat, src *Source, now instant) change {
-	rv, timeout := r.detail.rivalry, u.timeoutOf(r)
-	if u.beating(rv) == 0 {
+func (u *rules) overlap(r *record, o *rival, b *Beat, src *Source, m moment) change {
+	now, rv, timeout := m.now, r.detail.rivalry, u.timeoutOf(r)
+	if u.beating(rv, m) == 0 {
 		rv.announced = false
 	}
-	if now-o.last > timeout && !u.beats(*o) {
+	if now-o.last > timeout && !u.beats(*o, m) {
 		o.since = now
 	}
 	if o.shadow == nil {
 		o.shadow = &record{incarnation: o.incarnation, last: now, source: src, declared: r.declared}
 	}
-	u.hear(o.shadow, b, src, now)
+	u.hear(o.shadow, b, src, m)
 	o.seq, o.last = o.shadow.seq, now
 
 	// Both must have beaten that long: an owner that has crashed is no conflict.
@@ -129,14 +125,14 @@ func (u *rules) overlap(r *record, o *rival, b *Beat, src *Source, now instant) 
 
 // handBack gives r, whose owner has gone, to the rival that beat last, if any
 // still beats.
-func (u *rules) handBack(r *record) (change, bool) {
+func (u *rules) handBack(r *record, m moment) (change, bool) {
 	rv := r.details().rivalry
 	if rv == nil {
 		return change{}, false
 	}
 	best := -1
 	for i, o := range rv.rivals {
-		if u.beats(o) && (best < 0 || o.last > rv.rivals[best].last) {
+		if u.beats(o, m) && (best < 0 || o.last > rv.rivals[best].last) {
 			best = i
 		}
 	}
@@ -145,7 +141,7 @@ func (u *rules) handBack(r *record) (change, bool) {
 	}
 	heir := *rv.rivals[best].shadow
 	rv.rivals = slices.Delete(rv.rivals, best, best+1)
-	replaced := u.depose(r, r.last)
+	replaced := u.depose(r, r.last, m)
 
 	d := heir.edit()
 	d.rivalry = rv
@@ -158,10 +154,10 @@ func (u *rules) handBack(r *record) (change, bool) {
 	return change{cause: CauseRestarted, replaced: replaced}, true
 }
 
-// depose makes a rival of r's owner, and returns its incarnation.
-func (u *rules) depose(r *record, now instant) uint64 {
+// depose makes a rival of r's owner as of the given instant, and returns its incarnation.
+func (u *rules) depose(r *record, at instant, m moment) uint64 {
 	if r.incarnation != 0 {
-		u.remember(r.detail.rivalry, rival{incarnation: r.incarnation, seq: r.seq, since: now, last: now})
+		u.remember(r.detail.rivalry, rival{incarnation: r.incarnation, seq: r.seq, since: at, last: at}, m)
 	}
 	return r.incarnation
 }
@@ -169,11 +165,11 @@ func (u *rules) depose(r *record, now instant) uint64 {
 // remember adds a rival. To make room it drops one that has long been silent or,
 // if all are recent, the newest that is not known to beat: the older ones are
 // the first that will prove to be beating.
-func (u *rules) remember(rv *rivalry, o rival) {
+func (u *rules) remember(rv *rivalry, o rival, m moment) {
 	if len(rv.rivals) == maxRivals {
 		drop := 0
 		for i, old := range rv.rivals {
-			if u.beats(old) {
+			if u.beats(old, m) {
 				continue
 			}
 			if drop = i; o.last-old.last > u.timeout {
@@ -185,13 +181,13 @@ func (u *rules) remember(rv *rivalry, o rival) {
 	rv.rivals = append(rv.rivals, o)
 }
 
-func (u *rules) beats(o rival) bool {
-	return o.shadow != nil && !u.overdue(o.shadow, u.hearing(o.shadow.source))
+func (u *rules) beats(o rival, m moment) bool {
+	return o.shadow != nil && !u.overdue(o.shadow, m)
 }
 
-func (u *rules) beating(rv *rivalry) (n int) {
+func (u *rules) beating(rv *rivalry, m moment) (n int) {
 	for _, o := range rv.rivals {
-		if u.beats(o) {
+		if u.beats(o, m) {
 			n++
 		}
 	}

@@ -98,14 +98,14 @@ func TestCatchingUpUnderChurnMissesAndRepeatsNothing(t *testing.T) {
 func TestASnapshotIsTheLedgerUpToItsRevision(t *testing.T) {
 	r := newRig(t, engine.Config{})
 	done := churn(t, r.Engine, 3000)
-	var snapshots []engine.Snapshot
+	var snapshots []*engine.Snapshot
 	for range 10 {
-		snapshots = append(snapshots, r.Snapshot())
+		snapshots = append(snapshots, r.snapshot())
 	}
 	<-done
 
 	events, replayed := r.sub.Drain(), map[string]engine.State{}
-	for _, snap := range append(snapshots, r.Snapshot()) {
+	for _, snap := range append(snapshots, r.snapshot()) {
 		for ; len(events) > 0 && events[0].Rev <= snap.Rev; events = events[1:] {
 			if replayed[events[0].Stream.ID] = events[0].To; events[0].To == 0 {
 				delete(replayed, events[0].Stream.ID)
@@ -120,22 +120,34 @@ func TestASnapshotIsTheLedgerUpToItsRevision(t *testing.T) {
 	}
 }
 
-func TestChanges(t *testing.T) {
+func (r *rig) snapshot() *engine.Snapshot {
+	u, err := r.NewReader(engine.ReaderConfig{}).Next(r.t.Context())
+	testkit.Must(r.t, err)
+	return u.Snapshot
+}
+
+func TestAReader(t *testing.T) {
 	r := newRig(t, engine.Config{LedgerSize: 4})
 	r.beat(fleet(0, 6)...)
-	events, err := r.Changes(t.Context(), 2)
+	reader := r.NewReader(engine.ReaderConfig{SinceRev: new(uint64(2))})
+	u, err := reader.Next(t.Context())
 	testkit.Must(t, err)
-	testkit.Equal(t, testkit.Brief(events), []string{"w0002 joined", "w0003 joined", "w0004 joined", "w0005 joined"})
-	for _, rev := range []uint64{0, 1, 7} {
-		_, err = r.Changes(t.Context(), rev)
-		testkit.ErrorIs(t, err, engine.ErrRevision)
+	testkit.Equal(t, testkit.Brief(u.Events), []string{"w0002 joined", "w0003 joined", "w0004 joined", "w0005 joined"})
+	for rev, behind := range map[uint64]bool{0: true, 1: true, 2: false, 6: false, 7: true} {
+		testkit.Equal(t, r.NewReader(engine.ReaderConfig{SinceRev: &rev}).Behind(), behind)
+		testkit.Equal(t, r.NewReader(engine.ReaderConfig{Cursor: reader.Cursor(rev)}).Behind(), behind)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
-	_, err = r.Changes(ctx, 6)
+	_, err = reader.Next(ctx)
 	testkit.ErrorIs(t, err, context.DeadlineExceeded)
+
+	r.beat(fleet(6, 11)...)
 	r.Close()
-	_, err = r.Changes(t.Context(), 6)
+	u, err = reader.Next(ctx)
+	testkit.Must(t, err)
+	testkit.Equal(t, []int{int(u.Snapshot.Rev), len(slices.Collect(u.Snapshot.Streams))}, []int{11, 11})
+	_, err = reader.Next(t.Context())
 	testkit.ErrorIs(t, err, engine.ErrClosed)
 }
 

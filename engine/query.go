@@ -8,12 +8,13 @@ import (
 
 // Stream returns the stream with the given id.
 func (e *Engine) Stream(id string) (Stream, bool) {
+	m := e.moment()
 	s, pos := e.table.lock(id)
 	defer s.mu.Unlock()
 	if pos < 0 {
 		return Stream{}, false
 	}
-	return e.reader()(&s.records[pos]), true
+	return e.streamAt(&s.records[pos], m), true
 }
 
 // Streams returns every stream, in order of id.
@@ -37,25 +38,18 @@ type Query struct {
 // table, a little at a time, while beats go on.
 func (e *Engine) Find(q Query) []Stream {
 	q.Text = strings.ToLower(q.Text)
-	read := e.reader()
+	m := e.moment()
 	var found []record
 	before := "" // once a page is full, no id from this one on can be on it
 	trim := func() {
-		slices.SortFunc(found, func(a, b record) int { return strings.Compare(a.id, b.id) })
+		slices.SortFunc(found, byID)
 		if q.Limit > 0 && len(found) > q.Limit {
 			before, found = found[q.Limit].id, found[:q.Limit]
 		}
 	}
 	for i := range e.table.shards {
-		var part []record
-		e.table.shards[i].locked(func(s *shard) {
-			for i := range s.records {
-				if r := &s.records[i]; q.picks(r, before) {
-					part = append(part, *r)
-				}
-			}
-		})
-		if found = append(found, part...); q.Limit > 0 && len(found)/2 > q.Limit {
+		found = append(found, e.table.shards[i].pick(func(r *record) bool { return q.picks(r, before) })...)
+		if q.Limit > 0 && len(found)/2 > q.Limit {
 			trim()
 		}
 	}
@@ -63,7 +57,7 @@ func (e *Engine) Find(q Query) []Stream {
 
 	streams := make([]Stream, len(found))
 	for i := range found {
-		streams[i] = read(&found[i])
+		streams[i] = e.streamAt(&found[i], m)
 	}
 	return streams
 }
@@ -87,30 +81,13 @@ func (q *Query) picks(r *record, before string) bool {
 		strings.Contains(strings.ToLower(r.id), q.Text) || strings.Contains(strings.ToLower(r.activity), q.Text)
 }
 
-// Sight reports on the engine itself and on each open source with a probe. While
-// one is blind, its streams cannot die. A closed engine is blind.
-func (e *Engine) Sight() []Sight {
-	if e.closed.Load() {
-		return []Sight{{Source: engineName, Blind: true, Reason: "it is closed"}}
+// streamAt is streamOf with the silence filled in.
+func (e *Engine) streamAt(r *record, m moment) Stream {
+	st := e.streamOf(r)
+	if r.state.live() {
+		st.Silence = m.history(r.source).Silence(r.last, m.now).Truncate(time.Millisecond)
 	}
-	return e.sight.report(func() {})
-}
-
-// reader returns streamOf with the silence filled in, up to now.
-func (e *Engine) reader() func(*record) Stream {
-	now, hearings := e.now(), map[*Source]hearing{}
-	return func(r *record) Stream {
-		st := e.streamOf(r)
-		if r.state.live() {
-			h, ok := hearings[r.source]
-			if !ok {
-				h = e.sight.hearing(r.source)
-				hearings[r.source] = h
-			}
-			st.Silence = h.silence(r.last, now).Truncate(time.Millisecond)
-		}
-		return st
-	}
+	return st
 }
 
 func (e *Engine) streamOf(r *record) Stream {
@@ -130,20 +107,4 @@ func (e *Engine) streamOf(r *record) Stream {
 		st.LastBeat, st.LastProgress = e.wall(r.last), e.wall(r.moved)
 	}
 	return st
-}
-
-func (e *Engine) eventOf(en *entry) Event {
-	ev := Event{
-		Rev: en.rev, Time: e.wall(en.at), Cause: en.cause,
-		From: en.from, To: en.to, Replaced: en.replaced, Reason: en.reason,
-	}
-	if en.isNotice() {
-		ev.Source, ev.Blind = en.record.id, en.cause == CauseBlind
-	} else {
-		ev.Stream = e.streamOf(&en.record)
-	}
-	if en.replayed {
-		ev.Cause = CauseSnapshot
-	}
-	return ev
 }

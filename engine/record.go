@@ -1,16 +1,16 @@
 package engine
 
 import (
-	"math"
 	"strings"
 	"time"
+
+	"github.com/vitals/vitals/engine/internal/coverage"
 )
 
-// An instant is a time on the engine's monotonic clock, counted from New. It is
-// a Duration so that instants and windows add without conversions.
-type instant = time.Duration
+// An instant is a time on the engine's monotonic clock, counted from New.
+type instant = coverage.Instant
 
-const never instant = math.MaxInt64
+const never = coverage.Never
 
 // A record is a stream as the table holds it. Millions exist, so it is kept to
 // two cache lines, with all that most streams lack behind detail. A copy by
@@ -38,6 +38,8 @@ type record struct {
 	rev   uint64  // and its revision
 }
 
+func byID(a, b record) int { return strings.Compare(a.id, b.id) }
+
 type flags uint16
 
 const (
@@ -64,12 +66,16 @@ func (f *flags) set(bits flags, on bool) {
 // A detail holds a record's rare fields. It is replaced, never modified, so
 // that events and snapshots can share it.
 type detail struct {
-	labels  []pair[string]
-	gauges  []pair[float64]
-	err     string
-	past    *past
-	rivalry *rivalry // mutable: only for the record in the table, under its lock
+	labels   []pair[string]
+	gauges   []pair[float64]
+	err      string
+	past     *past
+	takeover takeover
+	rivalry  *rivalry // mutable: only for the record in the table, under its lock
 }
+
+// A takeover is a stream's last change of incarnation, for subscriptions that missed it.
+type takeover struct{ replaced, rev uint64 }
 
 // past is what Restore knew of a stream. It holds until the next beat.
 type past struct {

@@ -38,8 +38,7 @@ func TestRestoreReportsOnlyWhatIsNew(t *testing.T) {
 	if events[0].Rev < uint64(r.clk.Now().UnixMicro()) {
 		t.Fatalf("revision %d may have been used before", events[0].Rev)
 	}
-	_, err := r.Changes(t.Context(), saved[0].Rev)
-	testkit.ErrorIs(t, err, engine.ErrRevision)
+	testkit.Equal(t, r.NewReader(engine.ReaderConfig{SinceRev: &saved[0].Rev}).Behind(), true)
 
 	r.every(5*sec, 6, func(i uint64) { r.beat(run(2, i), engine.Beat{ID: "hung", Progress: 7}) })
 	r.want("1m0s a restarted 1>2", "1m5s engine sighted", "1m16s dies timeout alive>dead")
@@ -61,6 +60,14 @@ func TestRestoreKeepsWhatTheEngineHasHeard(t *testing.T) {
 	testkit.Equal(t, r.stream("dead").State, engine.Alive)
 	testkit.Equal(t, r.stream("nightly").Expected, true)
 	testkit.Equal(t, r.stream("nightly").Timeout, 72*time.Hour)
+}
+
+func TestAdoptOverrulesTheTable(t *testing.T) {
+	r := newRig(t, coarse)
+	r.beat(engine.Beat{ID: "dead"})
+	testkit.Must(t, r.Adopt(earlierLife(t)[1:2]))
+	r.want("0s dead joined >alive", "0s engine blind", "0s dead restored")
+	testkit.Equal(t, r.Stats().Streams, map[engine.State]int{engine.Pending: 0, engine.Alive: 0, engine.Stuck: 0, engine.Dead: 1, engine.Left: 0})
 }
 
 func TestRestartsDoNotKeepTheDeadForEver(t *testing.T) {

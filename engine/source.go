@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/vitals/vitals/engine/internal/coverage"
 )
 
 // SourceConfig describes a [Source].
@@ -42,7 +45,7 @@ type Source struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	probing sync.Mutex // held during a probe
-	lookout lookout    // guarded by sight.mu
+	tracked *coverage.Probe
 
 	live      atomic.Int64 // its streams that silence can kill
 	massUntil instant      // guarded by Engine.sweeping
@@ -60,60 +63,70 @@ func (e *Engine) NewSource(cfg SourceConfig) (*Source, error) {
 		return nil, errEngineClosed
 	}
 	s := &Source{engine: e, name: cfg.Name, interval: cfg.Interval, probe: cfg.Probe}
-	if s.probe != nil {
-		s.ctx, s.cancel = context.WithCancel(context.Background())
-		if err := e.sight.add(s); err != nil {
-			return nil, err
-		}
+	if s.probe == nil {
+		return s, nil
 	}
+	var unique bool // readers of the ledger know sources only by name
+	if s.tracked, unique = e.coverage.Add(s.name); !unique {
+		return nil, fmt.Errorf("%w: source name %q is taken", ErrConfig, s.name)
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	e.probedMu.Lock()
+	defer e.probedMu.Unlock()
+	e.probed = append(slices.Clip(e.probed), s)
 	return s, nil
+}
+
+func (e *Engine) probedSources() []*Source {
+	e.probedMu.Lock()
+	defer e.probedMu.Unlock()
+	return e.probed
 }
 
 // Observe takes one beat. A beat that it refuses is counted and logged, and
 // changes nothing. The engine keeps none of the beat's maps.
-func (s *Source) Observe(b Beat) error {
-	_, err := s.engine.observe(s, &b, s.engine.now())
-	return err
-}
+func (s *Source) Observe(b Beat) error { return s.engine.observe(s, &b, s.engine.moment()).Err }
 
 // ObserveBatch takes beats that arrived together, in order. It returns the
 // errors of those that it refused, and takes the others all the same.
 func (s *Source) ObserveBatch(beats []Beat) error {
 	const mostErrors = 10 // one message can hold 100,000 bad beats
 	var errs []error
-	s.ObserveEach(beats, func(_ int, _ State, err error) {
-		if err != nil && len(errs) < mostErrors {
-			errs = append(errs, err)
+	s.observeEach(beats, func(r Reply) {
+		if r.Err != nil && len(errs) < mostErrors {
+			errs = append(errs, r.Err)
 		}
 	})
 	return errors.Join(errs...)
 }
 
-// ObserveEach is ObserveBatch for transports that answer each beat. It calls
-// verdict for each in turn, with the state of its stream or why it was refused.
-func (s *Source) ObserveEach(beats []Beat, verdict func(i int, state State, err error)) {
-	now := s.engine.now()
+// Answer is ObserveBatch for transports that answer each beat. It appends one reply
+// for each to replies, and returns the result.
+func (s *Source) Answer(beats []Beat, replies []Reply) []Reply {
+	s.observeEach(beats, func(r Reply) { replies = append(replies, r) })
+	return replies
+}
+
+func (s *Source) observeEach(beats []Beat, reply func(Reply)) {
+	m := s.engine.moment()
 	for i := range beats {
 		if i%prefetchRun == 0 {
 			s.engine.table.prefetch(beats[i:min(i+prefetchRun, len(beats))])
 		}
-		state, err := s.engine.observe(s, &beats[i], now)
-		verdict(i, state, err)
+		reply(s.engine.observe(s, &beats[i], m))
 	}
 }
-
-// Refuse counts and logs input that the transport could not make a beat of. The
-// reason is the one of [ErrBadID], [ErrTooLarge] and [ErrForbidden] that err
-// wraps, or else [ErrMalformed].
-func (s *Source) Refuse(err error) { s.engine.refuse(s, err) }
 
 // Close stops the source and waits for its probe, which must not call Close
 // itself. Its streams stay, and their silence goes on counting.
 func (s *Source) Close() {
 	if first := !s.closed.Swap(true); s.probe != nil {
 		s.stopProbing()
-		if first {
-			s.engine.sight.remove(s)
+		if e := s.engine; first {
+			e.coverage.Remove(s.tracked)
+			e.probedMu.Lock()
+			defer e.probedMu.Unlock()
+			e.probed = slices.DeleteFunc(slices.Clone(e.probed), func(o *Source) bool { return o == s })
 		}
 	}
 }
@@ -123,18 +136,7 @@ func (s *Source) stopProbing() {
 	s.cancel()
 	s.probing.Lock()
 	defer s.probing.Unlock()
-	s.engine.sight.abandonProbe(&s.lookout)
-}
-
-// ear returns the hearing that the source's streams are judged by.
-func (s *Source) ear() *ear {
-	switch {
-	case s.closed.Load():
-		return &s.engine.sight.orphans
-	case s.probe == nil:
-		return &s.engine.sight.direct
-	}
-	return s.lookout.own
+	s.engine.coverage.Abandon(s.tracked)
 }
 
 // runProbe probes once. The caller holds s.probing.
@@ -148,13 +150,17 @@ func (s *Source) runProbe() {
 	ctx, cancel := context.WithTimeout(s.ctx, e.cfg.Interval)
 	defer cancel()
 
-	e.sight.beginProbe(&s.lookout)
+	e.coverage.Begin(s.tracked)
 	err := s.probe(ctx)
 	if s.ctx.Err() != nil {
 		return
 	}
-	e.sight.endProbe(&s.lookout, err)
-	if err != nil {
-		e.probeLog.warn(e, "vitals: a source cannot hear", s, err)
+	if err == nil {
+		e.coverage.End(s.tracked, "")
+		return
+	}
+	e.coverage.End(s.tracked, cmp.Or(keepText("", err.Error()), "the probe failed"))
+	if skipped, ok := e.probeLog.Allow(e.cfg.Clock.Now()); ok {
+		e.cfg.Logger.Warn("vitals: a source cannot hear", "source", s.name, "error", err, "not_logged", skipped)
 	}
 }

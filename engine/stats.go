@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/vitals/vitals/internal/refusal"
+)
 
 // Stats are an engine's counts. All but Streams run from its start, and each map
 // has every key, even at zero.
@@ -33,8 +37,8 @@ type tally struct {
 	states         [len(stateNames)]int
 }
 
-// A pace is what the gaps are measured from: a record's times before a beat.
-type pace struct {
+// A mark is what the gaps are measured from: a record's times before a beat.
+type mark struct {
 	last, moved instant
 	incarnation uint64
 	progress    uint64
@@ -42,12 +46,12 @@ type pace struct {
 	ended       bool
 }
 
-func paceOf(r *record) pace {
-	return pace{r.last, r.moved, r.incarnation, r.progress, r.flags, r.cause == CauseGoodbye || r.cause == CauseFailed}
+func markOf(r *record) mark {
+	return mark{r.last, r.moved, r.incarnation, r.progress, r.flags, r.cause == CauseGoodbye || r.cause == CauseFailed}
 }
 
 // count takes note of a beat that has been applied to r.
-func (t *tally) count(u *rules, was pace, r *record, b *Beat, fresh bool) {
+func (t *tally) count(u *rules, was mark, r *record, b *Beat, fresh bool, m moment) {
 	if !fresh {
 		t.ignored++
 		return
@@ -57,18 +61,18 @@ func (t *tally) count(u *rules, was pace, r *record, b *Beat, fresh bool) {
 	if !sameRun || was.ended || was.flags.has(flagUnheard) || u.intervalOf(r) > u.interval {
 		return
 	}
-	t.gaps.add(beatGap, u.heardSince(r, was.last))
+	t.gaps.add(beatGap, u.heardSince(r, was.last, m))
 	if r.progress != was.progress && was.progress != 0 && !was.flags.has(flagIdle|flagWaiting) {
-		t.gaps.add(progressGap, u.heardSince(r, was.moved))
+		t.gaps.add(progressGap, u.heardSince(r, was.moved, m))
 	}
 }
 
 // heardSince returns the time from an instant to r's last beat, less blind time.
 // That is looked up only for a gap long enough to hold any that matters.
-func (u *rules) heardSince(r *record, from instant) time.Duration {
+func (u *rules) heardSince(r *record, from instant, m moment) time.Duration {
 	gap := r.last - from
 	if gap > u.interval+u.interval/2 {
-		gap -= u.hearing(r.source).lost(from, r.last)
+		gap -= m.history(r.source).Lost(from, r.last)
 	}
 	return gap
 }
@@ -94,14 +98,12 @@ func (e *Engine) Stats() Stats {
 	for state := Pending; state <= Left; state++ {
 		st.Streams[state] = states[state]
 	}
-	for i, reason := range refusalReasons {
-		st.Refused[reason.name] = e.refusals[i].count.Load()
+	for i, name := range refusal.Names {
+		st.Refused[name] = e.refusals[i].count.Load()
 	}
-	e.ledger.mu.Lock()
-	defer e.ledger.mu.Unlock()
-	st.Rev = e.ledger.head().rev
+	st.Rev = e.Rev()
 	for cause := CauseJoined; cause < CauseSnapshot; cause++ {
-		st.Changes[cause] = e.ledger.counts[cause]
+		st.Changes[cause] = e.changes[cause].Load()
 	}
 	return st
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 	"sync"
+
+	"github.com/vitals/vitals/engine/internal/ledger"
 )
 
 // A Subscription reads the engine's events in order. It is only a place in the
@@ -15,19 +17,20 @@ import (
 // latest mass silence that it missed. So it hears of every stream that is now
 // dead or stuck, and not twice. It does not hear of streams forgotten meanwhile.
 type Subscription struct {
-	engine *Engine
+	mu     sync.Mutex
+	reader Reader
 
-	mu      sync.Mutex
-	at      cursor
-	missed  uint64   // in a catch-up, the revisions after this one and up to at
-	shards  []shard  // and the shards still to be searched for them
-	pending []*entry // found, and not yet delivered
+	// A catch-up has yet to deliver these.
+	missed  uint64 // it covers the revisions after this one
+	news    []entry
+	records [][]record
 }
 
 // Subscribe returns a subscription to every change from now on.
 func (e *Engine) Subscribe() *Subscription {
-	at, _ := e.ledger.end()
-	return &Subscription{engine: e, at: at}
+	s := &Subscription{reader: Reader{engine: e, at: e.ledger.Head()}}
+	s.reader.keep = func(r *record) bool { return s.missedState(r) || s.missedTakeover(r) }
+	return s
 }
 
 // Events yields events as they happen, until ctx ends or the engine is closed
@@ -36,12 +39,8 @@ func (e *Engine) Subscribe() *Subscription {
 func (s *Subscription) Events(ctx context.Context) iter.Seq[Event] {
 	return func(yield func(Event) bool) {
 		for ctx.Err() == nil {
-			en, pos := s.next()
-			if en == nil {
-				if s.engine.ledger.wait(ctx, pos) != nil {
-					return
-				}
-			} else if !yield(s.engine.eventOf(en)) {
+			ev, at := s.next()
+			if ev.Cause != 0 && !yield(ev) || ev.Cause == 0 && !s.reader.engine.ledger.Wait(ctx, at) {
 				return
 			}
 		}
@@ -51,70 +50,63 @@ func (s *Subscription) Events(ctx context.Context) iter.Seq[Event] {
 // Drain returns the events not yet read, without waiting.
 func (s *Subscription) Drain() []Event {
 	var events []Event
-	for en, _ := s.next(); en != nil; en, _ = s.next() {
-		events = append(events, s.engine.eventOf(en))
+	for ev, _ := s.next(); ev.Cause != 0; ev, _ = s.next() {
+		events = append(events, ev)
 	}
 	return events
 }
 
-// next returns the next entry, or nil and the position to wait for.
-func (s *Subscription) next() (*entry, uint64) {
+// next returns the next event, or else the zero Event and the place to wait at.
+func (s *Subscription) next() (Event, ledger.Place) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.pending) == 0 {
-		s.pending = nil
-		if len(s.shards) > 0 {
-			s.shards[0].locked(s.findMissed)
-			s.shards = s.shards[1:]
-			continue
+	for r := &s.reader; ; {
+		if ev, ok := s.nextMissed(); ok {
+			return ev, r.at
 		}
-		en, ok := s.engine.ledger.read(s.at.pos)
-		if !ok {
-			s.beginCatchUp()
-			continue
+		if en := r.step(); en != nil {
+			return r.engine.eventOf(en.Rev, &en.Value), r.at
 		}
-		if en != nil {
-			s.at = cursor{en.pos + 1, en.rev}
+		if !r.behind {
+			return Event{}, r.at
 		}
-		return en, s.at.pos
-	}
-	en := s.pending[0]
-	s.pending = s.pending[1:]
-	return en, s.at.pos
-}
-
-// beginCatchUp skips to the ledger's end. Changes past that end are left for the
-// ledger or the next catch-up to deliver, which is why none comes twice.
-func (s *Subscription) beginCatchUp() {
-	end, notices := s.engine.ledger.end()
-	s.missed, s.at, s.shards = s.at.rev, end, s.engine.table.shards[:]
-	for _, n := range notices {
-		if s.wasMissed(n.rev) {
-			en := *n
-			en.rev, en.replayed = end.rev, en.cause != CauseMassSilence
-			s.pending = append(s.pending, &en)
-		}
+		s.missed = r.at.Rev
+		s.records, s.news = r.catchUp().parts, *r.engine.sourceNews.Load()
 	}
 }
 
-func (s *Subscription) wasMissed(rev uint64) bool { return s.missed < rev && rev <= s.at.rev }
+func (s *Subscription) missedState(r *record) bool {
+	return r.rev > s.missed && !r.flags.has(flagRestored)
+}
 
-func (s *Subscription) findMissed(sh *shard) {
-	for i := range sh.records {
-		r := &sh.records[i]
-		rv := r.details().rivalry
-		moved := s.wasMissed(r.rev) && !r.flags.has(flagRestored)
-		restarted := rv != nil && s.wasMissed(rv.rev)
-		if !moved && !restarted {
-			continue
+func (s *Subscription) missedTakeover(r *record) bool { return r.details().takeover.rev > s.missed }
+
+// nextMissed returns the next event of a catch-up: news of sources, then streams.
+func (s *Subscription) nextMissed() (Event, bool) {
+	e, upTo := s.reader.engine, s.reader.at.Rev
+	for len(s.news) > 0 {
+		en := &s.news[0]
+		if s.news = s.news[1:]; s.missed < en.record.rev && en.record.rev <= upTo {
+			ev := e.eventOf(upTo, en)
+			if ev.Cause != CauseMassSilence {
+				ev.Cause = CauseSnapshot
+			}
+			return ev, true
 		}
-		en := &entry{rev: s.at.rev, at: r.since, replayed: true, record: *r}
-		if moved {
-			en.to = r.state
-		}
-		if restarted {
-			en.replaced = rv.replaced
-		}
-		s.pending = append(s.pending, en)
 	}
+	for ; len(s.records) > 0; s.records[0], s.records = nil, s.records[1:] {
+		if part := s.records[0]; len(part) > 0 {
+			r := &part[0]
+			en := entry{at: r.since, change: change{cause: CauseSnapshot}, record: *r}
+			if s.missedState(r) {
+				en.to = r.state
+			}
+			if s.missedTakeover(r) {
+				en.replaced = r.detail.takeover.replaced
+			}
+			s.records[0] = part[1:]
+			return e.eventOf(upTo, &en), true
+		}
+	}
+	return Event{}, false
 }

@@ -12,9 +12,9 @@ import (
 // does this by itself each CheckInterval; call it after moving a bare clock.Mock.
 func (e *Engine) Sweep() {
 	if !e.timer.punctual {
-		e.sight.tick()
+		e.coverage.Tick()
 	}
-	for _, src := range e.sight.probed() {
+	for _, src := range e.probedSources() {
 		src.probing.Lock()
 		src.runProbe()
 		src.probing.Unlock()
@@ -25,8 +25,8 @@ func (e *Engine) Sweep() {
 // tick is the timer's callback. No source's probe holds up the others.
 func (e *Engine) tick() {
 	e.followWallClock()
-	e.sight.tick()
-	for _, src := range e.sight.probed() {
+	e.coverage.Tick()
+	for _, src := range e.probedSources() {
 		if src.probing.TryLock() {
 			e.timer.spawn(func() {
 				src.runProbe()
@@ -60,39 +60,39 @@ func (e *Engine) sweep() {
 	if e.closed.Load() {
 		return
 	}
-	now, rescan := e.sight.freeze()
-	horizon := now
-	if rescan {
-		horizon = never
+	m := e.moment()
+	now, horizon := m.now, m.now
+	if m.view.Recoveries != e.recoveries {
+		e.recoveries, horizon = m.view.Recoveries, never
 	}
 
 	var dying []due
-	var bereaved map[*Source]*census
-	e.table.ring(alarmDeath, horizon, func(r *record) instant {
-		h := r.source.ear().frozen
+	var censuses map[*Source]*census
+	e.table.visitDue(alarmDeath, horizon, func(r *record) instant {
+		h := m.history(r.source)
 		deadline := e.rules.deadline(r, h)
-		if h.confirmed > deadline {
+		if h.Confirmed > deadline {
 			dying = append(dying, due{r.id, r.last})
-			if src := r.source; now >= src.massUntil && src.live.Load() >= minMass && bereaved[src] == nil {
-				if bereaved == nil {
-					bereaved = map[*Source]*census{}
+			if src := r.source; now >= src.massUntil && src.live.Load() >= minMass && censuses[src] == nil {
+				if censuses == nil {
+					censuses = map[*Source]*census{}
 				}
-				bereaved[src] = &census{timeout: never}
+				censuses[src] = &census{timeout: never}
 			}
 		}
 		return deadline
 	})
-	if bereaved != nil {
-		e.takeCensus(bereaved, now)
+	if censuses != nil {
+		e.takeCensus(censuses, m)
 	}
 
 	for _, d := range inOrder(dying) {
 		// The lock was let go since it was picked, so it may have beaten.
 		s, pos := e.table.lock(d.id)
 		if pos >= 0 {
-			if r := &s.records[pos]; e.rules.overdue(r, r.source.ear().frozen) {
+			if r := &s.records[pos]; e.rules.overdue(r, m) {
 				was := standingOf(r)
-				e.commit(s, pos, was, e.rules.expire(r), now)
+				e.commit(s, pos, was, e.rules.expire(r, m), now)
 			}
 		}
 		s.mu.Unlock()
@@ -123,14 +123,15 @@ type census struct {
 }
 
 // takeCensus announces a mass silence for each source that has one.
-func (e *Engine) takeCensus(sources map[*Source]*census, now instant) {
-	e.table.ring(alarmQuiet, now, func(r *record) instant {
+func (e *Engine) takeCensus(sources map[*Source]*census, m moment) {
+	now := m.now
+	e.table.visitDue(alarmQuiet, now, func(r *record) instant {
 		if !r.state.live() {
 			return never
 		}
 		after := e.rules.quietAfter(r)
 		if now-r.last > after {
-			if c := sources[r.source]; c != nil && r.source.ear().frozen.silence(r.last, now) > after {
+			if c := sources[r.source]; c != nil && m.history(r.source).Silence(r.last, now) > after {
 				c.quiet++
 				c.timeout = min(c.timeout, e.rules.timeoutOf(r))
 			}
@@ -140,11 +141,8 @@ func (e *Engine) takeCensus(sources map[*Source]*census, now instant) {
 	for src, c := range sources {
 		if live := src.live.Load(); c.quiet >= minMass && 2*c.quiet > live {
 			src.massUntil = now + c.timeout
-			e.announce(notice{
-				cause:  CauseMassSilence,
-				source: cmp.Or(src.name, engineName),
-				reason: fmt.Sprintf("%d of %d streams are silent", c.quiet, live),
-			}, now)
+			reason := fmt.Sprintf("%d of %d streams are silent", c.quiet, live)
+			e.announce(cmp.Or(src.name, engineName), change{cause: CauseMassSilence, reason: reason}, now)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"hash/maphash"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -89,17 +90,29 @@ func (s *shard) locked(f func(*shard)) {
 	f(s)
 }
 
-// ring visits every record whose alarm may be due by now, and some near it.
+// pick returns copies of the records that keep picks. A nil keep picks none.
+func (s *shard) pick(keep func(*record) bool) (picked []record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := 0; keep != nil && i < len(s.records); i++ {
+		if keep(&s.records[i]) {
+			picked = append(picked, s.records[i])
+		}
+	}
+	return slices.Clone(picked) // without the spare room that append leaves
+}
+
+// visitDue visits every record whose alarm may be due by now, and some near it.
 // Visit returns the record's next time for that alarm.
-func (t *table) ring(a alarm, now instant, visit func(*record) instant) {
+func (t *table) visitDue(a alarm, now instant, visit func(*record) instant) {
 	for i := range t.shards {
 		if instant(t.due[a][i].Load()) <= now {
-			t.shards[i].locked(func(s *shard) { s.ring(a, now, visit) })
+			t.shards[i].locked(func(s *shard) { s.visitDue(a, now, visit) })
 		}
 	}
 }
 
-func (s *shard) ring(a alarm, now instant, visit func(*record) instant) {
+func (s *shard) visitDue(a alarm, now instant, visit func(*record) instant) {
 	soonest := never
 	for b := range s.blocks {
 		due := &s.blocks[b][a]

@@ -36,7 +36,7 @@ func TestAShardAgreesWithAMap(t *testing.T) {
 					missed++
 				}
 			}
-			tbl.ring(alarmDeath, now, func(r *record) instant {
+			tbl.visitDue(alarmDeath, now, func(r *record) instant {
 				if r.last <= now {
 					missed--
 				}
@@ -60,7 +60,7 @@ func TestChecksDoNotScanAHealthyTable(t *testing.T) {
 	}
 	visits := 0
 	for now := range instant(checks) {
-		tbl.ring(alarmDeath, now, func(r *record) instant {
+		tbl.visitDue(alarmDeath, now, func(r *record) instant {
 			visits++
 			return now - (now+instant(r.progress))%beatEvery + timeout
 		})

@@ -5,13 +5,9 @@ import (
 	"time"
 
 	"github.com/benbjohnson/clock"
-)
 
-// scheduler is a fake clock that runs callbacks inline as it advances, as
-// clocktest.Clock does.
-type scheduler interface {
-	Schedule(d time.Duration, f func()) (stop func() bool)
-}
+	"github.com/vitals/vitals/internal/tick"
+)
 
 // A timer drives the engine's checks on whichever kind of clock it was given.
 type timer struct {
@@ -26,18 +22,15 @@ type timer struct {
 }
 
 func (t *timer) init(clk clock.Clock) {
-	switch c := clk.(type) {
-	case scheduler:
-		t.after, t.inline, t.punctual = c.Schedule, true, true
-	case interface{ Add(time.Duration) }:
+	t.inline = tick.Inline(clk)
+	t.punctual = t.inline || !tick.Fake(clk)
+	t.after = func(d time.Duration, f func()) func() bool {
+		if t.punctual {
+			return tick.After(clk, d, f)
+		}
 		// A clock.Mock sleeps a millisecond for each timer that it fires. Rearming
 		// a little later than that makes a long Add cost one check, not thousands.
-		t.after = func(d time.Duration, f func()) func() bool {
-			return clk.AfterFunc(d, func() { time.AfterFunc(3*time.Millisecond, f) }).Stop
-		}
-	default:
-		t.after = func(d time.Duration, f func()) func() bool { return clk.AfterFunc(d, f).Stop }
-		t.punctual = true
+		return tick.After(clk, d, func() { time.AfterFunc(3*time.Millisecond, f) })
 	}
 }
 

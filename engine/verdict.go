@@ -4,23 +4,23 @@ import (
 	"cmp"
 	"math"
 	"time"
+
+	"github.com/vitals/vitals/engine/internal/coverage"
 )
 
 // rules is the per-stream state machine, here and in identity.go. It owns no
-// clock, lock or storage: time comes in as an argument, one record changes, and
+// clock, lock or storage: the time and the coverage come in as a moment, one record changes, and
 // what happened goes out as a value.
 type rules struct {
 	interval, timeout  time.Duration
 	keepDead, keepLeft time.Duration
 	stuckBeats         uint32
-
-	// hearing tells when a source could hear. A steady beat never asks.
-	hearing func(*Source) hearing
 }
 
 // A change is a decision of the state machine. The zero change is no news.
 type change struct {
 	cause    Cause
+	evicted  bool
 	replaced uint64
 	reason   string
 }
@@ -42,15 +42,16 @@ func (u *rules) timeoutOf(r *record) time.Duration {
 }
 
 // deadline returns the instant after which silence kills r, given h.
-func (u *rules) deadline(r *record, h hearing) instant {
+func (u *rules) deadline(r *record, h coverage.History) instant {
 	if !r.state.live() {
 		return never
 	}
-	return h.deadline(r.last, u.timeoutOf(r), u.timeout)
+	return h.Deadline(r.last, u.timeoutOf(r), u.timeout)
 }
 
-func (u *rules) overdue(r *record, h hearing) bool {
-	return h.confirmed > u.deadline(r, h)
+func (u *rules) overdue(r *record, m moment) bool {
+	h := m.history(r.source)
+	return h.Confirmed > u.deadline(r, h)
 }
 
 // quietAfter returns the silence after which r counts towards a mass silence.
@@ -72,8 +73,8 @@ func (u *rules) expiry(r *record) instant {
 }
 
 // hear applies a beat of r's own incarnation.
-func (u *rules) hear(r *record, b *Beat, src *Source, now instant) change {
-	from, interval := r.state, u.intervalOf(r)
+func (u *rules) hear(r *record, b *Beat, src *Source, m moment) change {
+	now, from, interval := m.now, r.state, u.intervalOf(r)
 
 	relabelled := !r.hasDetail(b) && r.setDetail(b)
 	r.declared = cmp.Or(b.Interval, r.declared)
@@ -96,6 +97,9 @@ func (u *rules) hear(r *record, b *Beat, src *Source, now instant) change {
 	retimed := interval != u.intervalOf(r)
 	if u.intervalOf(r) > interval {
 		r.flags &^= flagStill
+	}
+	if !b.Goodbye && u.stoodStill(r, m) {
+		r.flags |= flagStill
 	}
 
 	cause := CauseRecovered
@@ -138,28 +142,33 @@ func (u *rules) delayed(r *record, gap time.Duration) bool {
 	return gap > u.interval && r.declared != 0 && r.declared < u.interval
 }
 
-// stuck judges r as of its last beat.
-func (u *rules) stuck(r *record) bool {
-	interval := u.intervalOf(r)
-	window := time.Duration(u.stuckBeats) * interval
-	if r.stalled >= window {
-		return true
-	}
-	if r.stuckCount < u.stuckBeats || r.flags.has(flagWaiting) {
+func (u *rules) stuckWindow(r *record) time.Duration {
+	return time.Duration(u.stuckBeats) * u.intervalOf(r)
+}
+
+// repeating reports whether enough beats in a row have shown no progress.
+func (u *rules) repeating(r *record) bool {
+	return r.stuckCount >= u.stuckBeats && !r.flags.has(flagWaiting)
+}
+
+// stoodStill reports whether those beats also span the stuck window, less half a beat
+// for jitter. By their count alone, a burst of delayed beats would look like a stall.
+func (u *rules) stoodStill(r *record, m moment) bool {
+	if !u.repeating(r) || r.flags.has(flagDelayed) || r.stalled >= u.stuckWindow(r) {
 		return false
 	}
-	// The count alone would let a burst of delayed beats trip the verdict, so
-	// the time must have passed too, less half a beat for jitter.
-	need := window - cmp.Or(r.declared, interval)/2
-	if still := r.last - r.moved; !r.flags.has(flagStill|flagDelayed) && still >= need {
-		r.flags.set(flagStill, still-u.hearing(r.source).lost(r.moved, r.last) >= need)
-	}
-	return r.flags.has(flagStill)
+	still := r.last - r.moved - m.history(r.source).Lost(r.moved, r.last)
+	return still >= u.stuckWindow(r)-cmp.Or(r.declared, u.intervalOf(r))/2
+}
+
+// stuck judges r as of its last beat.
+func (u *rules) stuck(r *record) bool {
+	return r.stalled >= u.stuckWindow(r) || u.repeating(r) && r.flags.has(flagStill)
 }
 
 // expire ends the silence of an overdue record.
-func (u *rules) expire(r *record) change {
-	if c, ok := u.handBack(r); ok {
+func (u *rules) expire(r *record, m moment) change {
+	if c, ok := u.handBack(r, m); ok {
 		return c
 	}
 	r.state = Dead

@@ -114,10 +114,12 @@ func checkLimit(field string, d, least time.Duration) error {
 // engine would refuse them. It fills in the four timings, and MaxStreams if the
 // default is too small for streams.
 func Assess(cfg engine.Config, streams int) (Plan, error) {
-	full, err := cfg.Resolve()
+	eng, err := engine.New(cfg)
 	if err != nil {
 		return Plan{}, err
 	}
+	eng.Close()
+	full := eng.Config()
 	cfg.Interval, cfg.StuckBeats = full.Interval, full.StuckBeats
 	cfg.Timeout, cfg.CheckInterval = full.Timeout, full.CheckInterval
 

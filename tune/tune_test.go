@@ -50,8 +50,9 @@ func TestEveryProposalMeetsItsGoalAndWastesLittleOfIt(t *testing.T) {
 	for range 2000 {
 		stuck, dead := between(rng, 40*ms, engine.MaxInterval), between(rng, 31*ms, engine.MaxInterval)
 		plan := propose(t, stuck, dead)
-		cfg, err := plan.Config.Resolve()
-		testkit.Must(t, err)
+		eng := testkit.Engine(t, plan.Config)
+		eng.Close()
+		cfg := eng.Config()
 
 		meets := plan.Stuck.Latest <= stuck && plan.Dead.Latest <= dead
 		safe := cfg.StuckBeats >= 3 && cfg.Timeout >= 3*cfg.Interval
@@ -90,7 +91,7 @@ func TestTheExtraBeatOfAReconnectCanBringStuckHalfAnIntervalSooner(t *testing.T)
 }
 
 func TestAnAllowanceCarriesAGoalPastTheLimitOnStuckBeats(t *testing.T) {
-	_, err := engine.Config{StuckBeats: tune.MaxStuckBeats + 1}.Resolve()
+	_, err := engine.New(engine.Config{StuckBeats: tune.MaxStuckBeats + 1})
 	testkit.ErrorIs(t, err, engine.ErrConfig)
 
 	const goal = 1100 * sec

@@ -24,11 +24,14 @@ func OrReal(clk clock.Clock) clock.Clock {
 // Fake reports whether clk is moved by a test, which will expect work to be done
 // when the call that caused it returns.
 func Fake(clk clock.Clock) bool {
-	switch clk.(type) {
-	case scheduler, interface{ Add(time.Duration) }:
-		return true
-	}
-	return false
+	_, mock := clk.(interface{ Add(time.Duration) })
+	return mock || Inline(clk)
+}
+
+// Inline reports whether clk runs callbacks within the call that moves it.
+func Inline(clk clock.Clock) bool {
+	_, ok := clk.(scheduler)
+	return ok
 }
 
 // After calls f once d has passed. Stop reports whether it was in time.

@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/vitals/vitals/engine/internal/ledger"
+)
+
+// A Snapshot is the table as of one revision.
+type Snapshot struct {
+	// Rev is the revision of the last event that the snapshot reflects.
+	Rev uint64
+	// Sight is as [Engine.Sight] gave it at Rev.
+	Sight []Sight
+	// Streams yields the streams, in order of id if there are at most 10,000.
+	Streams iter.Seq[Stream]
+}
+
+// A tableCopy is records as of one place in the ledger.
+type tableCopy struct {
+	at    ledger.Place
+	sight []Sight
+	parts [][]record
+}
+
+// copyTable copies the records that keep picks, while beats go on. The shards are
+// copied one by one, so the events that happen meanwhile are laid over the copy to
+// bring all of it to one revision.
+func (e *Engine) copyTable(keep func(*record) bool) (c tableCopy) {
+	latest := map[string]*entry{}
+	for at := e.ledger.Head(); len(c.parts) < numShards; {
+		c.parts = append(c.parts, e.table.shards[len(c.parts)].pick(keep))
+		c.sight = e.sightThen(func() { c.at = e.ledger.Head() })
+		for at != c.at {
+			en, held := e.ledger.After(at)
+			if !held { // a whole ledger of events came during one shard: start again
+				c.parts, at = nil, c.at
+				clear(latest)
+			} else if at = en.Place; !en.Value.aboutSource() {
+				latest[en.Value.record.id] = &en.Value
+			}
+		}
+	}
+
+	var changed []record
+	for _, en := range latest {
+		if en.cause != CauseForgotten && keep != nil && keep(&en.record) {
+			changed = append(changed, en.record)
+		}
+	}
+	size := len(changed)
+	for i := range c.parts {
+		if len(latest) > 0 {
+			c.parts[i] = slices.DeleteFunc(c.parts[i], func(r record) bool { return latest[r.id] != nil })
+		}
+		size += len(c.parts[i])
+	}
+	if c.parts = append(c.parts, changed); size <= maxSorted {
+		c.parts = [][]record{slices.Concat(c.parts...)}
+		slices.SortFunc(c.parts[0], byID)
+	}
+	return c
+}
+
+func (c tableCopy) snapshot(e *Engine) *Snapshot {
+	m := e.moment()
+	return &Snapshot{Rev: c.at.Rev, Sight: c.sight, Streams: func(yield func(Stream) bool) {
+		for _, part := range c.parts {
+			for i := range part {
+				if !yield(e.streamAt(&part[i], m)) {
+					return
+				}
+			}
+		}
+	}}
+}

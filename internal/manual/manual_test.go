@@ -31,44 +31,77 @@ var (
 	unsaid   = regexp.MustCompile(`[^a-z0-9 _-]`)
 )
 
-// Each snippet is laid over a package of its own in this module. Programs are compiled
-// and tests are run.
-func TestTheREADMEsGoWorks(t *testing.T) {
+// pages returns the paths of the README and of the pages under docs.
+func pages(t *testing.T) (readme string, docs []string) {
+	t.Helper()
+	docs, err := filepath.Glob(filepath.Join(root, "docs", "*.md"))
+	testkit.Must(t, err)
+	return filepath.Join(root, "README.md"), docs
+}
+
+// snippets returns a page's blocks of Go that are whole files, and how many are
+// only fragments. A line directive makes errors name the page and its line.
+func snippets(t *testing.T, page string) (whole []string, fragments int) {
+	t.Helper()
+	text := read(t, page)
+	for _, m := range goBlock.FindAllStringSubmatchIndex(text, -1) {
+		code, line := text[m[2]:m[3]], 1+strings.Count(text[:m[2]], "\n")
+		if strings.HasPrefix(code, "package ") {
+			whole = append(whole, fmt.Sprintf("//line %s:%d\n%s", filepath.Base(page), line, code))
+		} else {
+			fragments++
+		}
+	}
+	return whole, fragments
+}
+
+// Programs are compiled and tests are run. An overlay makes each program a package
+// of this module. The tests all share one package, which the pages call monitor,
+// so that there is only one binary to link.
+func TestTheManualsGoWorks(t *testing.T) {
+	readme, docs := pages(t)
+	files, fragments := snippets(t, readme)
+	testkit.Equal(t, len(files) >= 3, true)
+	testkit.Equal(t, fragments, 0)
+	for _, page := range docs {
+		whole, _ := snippets(t, page)
+		files = append(files, whole...)
+	}
+
 	here, err := os.Getwd()
 	testkit.Must(t, err)
-	blocks := goBlock.FindAllStringSubmatch(read(t, filepath.Join(root, "README.md")), -1)
-	testkit.Equal(t, len(blocks) >= 3, true)
-	for i, block := range blocks {
-		dir := t.TempDir()
-		source, overlay, binary := filepath.Join(dir, "snippet.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "snippet.exe")
-		name, build := "main.go", []string{"build"}
-		if !strings.HasPrefix(block[1], "package main") {
-			name, build = "main_test.go", []string{"test", "-c", "-vet=off"}
+	dir, replace, packages := t.TempDir(), map[string]string{}, []string{"./monitor"}
+	for i, code := range files {
+		name := fmt.Sprint("snippet", i)
+		source, target := filepath.Join(dir, name+".go"), filepath.Join("monitor", name+"_test.go")
+		if strings.Contains(code, "\npackage main\n") {
+			target, packages = filepath.Join(name, "main.go"), append(packages, "./"+name)
 		}
-		pkg := fmt.Sprint("snippet", i)
-		data, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(here, pkg, name): source}})
-		testkit.Must(t, err)
-		testkit.Must(t, os.WriteFile(source, []byte(block[1]), 0o600))
-		testkit.Must(t, os.WriteFile(overlay, data, 0o600))
+		replace[filepath.Join(here, target)] = source
+		testkit.Must(t, os.WriteFile(source, []byte(code), 0o600))
+	}
+	data, err := json.Marshal(map[string]map[string]string{"Replace": replace})
+	testkit.Must(t, err)
+	overlay, bin := filepath.Join(dir, "overlay.json"), t.TempDir()
+	testkit.Must(t, os.WriteFile(overlay, data, 0o600))
 
-		out, err := exec.Command("go", append(build, "-overlay", overlay, "-o", binary, "./"+pkg)...).CombinedOutput()
-		if err == nil && name == "main_test.go" {
-			out, err = exec.Command(binary).CombinedOutput()
-		}
-		if err != nil {
-			t.Errorf("snippet %d: %v\n%s", i+1, err, out)
-		}
+	run(t, "go", append([]string{"test", "-c", "-vet=off", "-overlay", overlay, "-o", bin + "/"}, packages...)...)
+	run(t, filepath.Join(bin, "monitor.test"))
+}
+
+func run(t *testing.T, program string, args ...string) {
+	t.Helper()
+	if out, err := exec.Command(program, args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", filepath.Base(program), err, out)
 	}
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	pages, err := filepath.Glob(filepath.Join(root, "docs", "*.md"))
-	testkit.Must(t, err)
-	readme := filepath.Join(root, "README.md")
-	for _, page := range pages {
+	readme, docs := pages(t)
+	for _, page := range docs {
 		testkit.Contains(t, read(t, readme), "(docs/"+filepath.Base(page)+")")
 	}
-	for _, page := range append(pages, readme, filepath.Join(root, "CHANGELOG.md")) {
+	for _, page := range append(docs, readme, filepath.Join(root, "CHANGELOG.md")) {
 		for _, m := range link.FindAllStringSubmatch(anyBlock.ReplaceAllString(read(t, page), ""), -1) {
 			target := page
 			if m[1] != "" {

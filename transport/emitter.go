@@ -2,7 +2,6 @@ package transport
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -15,6 +14,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/internal/setting"
 )
 
 // EmitterConfig configures an [Emitter]. Only ID is required.
@@ -47,6 +47,7 @@ type Emitter struct {
 	epoch     time.Time
 	allowance time.Duration
 	reached   atomic.Bool // a beat has been sent without error
+	unlisten  func()      // stops the replies; nil if the Sender gives none
 
 	mu      sync.Mutex
 	beat    engine.Beat // the fields that do not come from tasks
@@ -55,13 +56,15 @@ type Emitter struct {
 	ended   bool
 	sendErr error
 	sentSeq uint64 // the beat that sendErr is about
+	reply   Reply  // the latest
 }
 
 // Status says how an emitter's beats are faring.
 type Status struct {
 	// Err is why the last beat was not sent or was refused, or nil.
 	Err error
-	// Verdict is the monitor's last verdict, if the Sender is a [Verdicter].
+	// Verdict is the monitor's last verdict, if the Sender is a [Replier] or a
+	// [Verdicter].
 	Verdict engine.State
 }
 
@@ -83,8 +86,8 @@ func NewEmitter(s Sender, cfg EmitterConfig) (*Emitter, error) {
 }
 
 func newEmitter(g *Group, cfg EmitterConfig) (*Emitter, error) {
-	if cfg.Allowance != 0 && cfg.Allowance < time.Millisecond {
-		return nil, fmt.Errorf("%w: Allowance %v must be zero or at least 1ms", engine.ErrConfig, cfg.Allowance)
+	if err := setting.Duration("Allowance", cfg.Allowance); err != nil {
+		return nil, err
 	}
 	beat, err := engine.Beat{
 		ID:          cfg.ID,
@@ -95,7 +98,13 @@ func newEmitter(g *Group, cfg EmitterConfig) (*Emitter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Emitter{group: g, epoch: g.clock.Now(), allowance: cfg.Allowance, beat: beat}, nil
+	em := &Emitter{group: g, epoch: g.clock.Now(), allowance: cfg.Allowance, beat: beat}
+	if r, ok := g.sender.(Replier); ok {
+		if stop, ok := r.OnReply(beat.ID, em.hear); ok {
+			em.unlisten = sync.OnceFunc(stop)
+		}
+	}
+	return em, nil
 }
 
 // Incarnation returns the random number that tells this run of the worker from
@@ -125,9 +134,9 @@ func (em *Emitter) SetGauge(name string, value float64) error {
 // Status reports on the last beat.
 func (em *Emitter) Status() Status {
 	em.mu.Lock()
-	st := Status{Err: em.sendErr}
+	st := Status{Err: cmp.Or(em.sendErr, em.reply.Err), Verdict: em.reply.State}
 	em.mu.Unlock()
-	if v, ok := em.group.sender.(Verdicter); ok {
+	if v, ok := em.group.sender.(Verdicter); ok && em.unlisten == nil {
 		var refusal error
 		st.Verdict, refusal = v.Verdict(em.beat.ID)
 		st.Err = cmp.Or(st.Err, refusal)
@@ -205,5 +214,20 @@ func (em *Emitter) sent(seq uint64, err error) {
 	}
 	if seq > em.sentSeq {
 		em.sentSeq, em.sendErr = seq, err
+	}
+}
+
+// hear keeps a reply, unless it is for another run of this id or has been overtaken.
+func (em *Emitter) hear(r Reply) {
+	em.mu.Lock()
+	defer em.mu.Unlock()
+	if r.Incarnation == em.beat.Incarnation && r.Seq >= em.reply.Seq {
+		em.reply = r
+	}
+}
+
+func (em *Emitter) stopListening() {
+	if em.unlisten != nil {
+		em.unlisten()
 	}
 }

@@ -36,6 +36,7 @@ type Group struct {
 	stopTimer func()
 	unlisten  func()
 	closing   sync.Once
+	closed    chan struct{} // closed when Close has done all that it will
 
 	mu      sync.Mutex // taken before an emitter's
 	members []*Emitter
@@ -43,6 +44,7 @@ type Group struct {
 	allDue  bool
 	sending bool // a goroutine is in flush
 	flusher sync.WaitGroup
+	leavers sync.WaitGroup // members whose own goodbyes are on their way
 }
 
 // NewGroup returns an empty group that beats through s.
@@ -54,7 +56,7 @@ func NewGroup(s Sender, cfg GroupConfig) (*Group, error) {
 	if interval < time.Millisecond || interval > engine.MaxInterval {
 		return nil, fmt.Errorf("%w: Interval %v must be between 1ms and 32 days", engine.ErrConfig, interval)
 	}
-	g := &Group{sender: s, clock: tick.OrReal(cfg.Clock), interval: interval, unlisten: func() {}}
+	g := &Group{sender: s, clock: tick.OrReal(cfg.Clock), interval: interval, unlisten: func() {}, closed: make(chan struct{})}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.stopTimer = tick.Every(g.clock, interval, g.beatAll)
 	if r, ok := s.(Reconnector); ok {
@@ -76,6 +78,7 @@ func (g *Group) NewEmitter(cfg EmitterConfig) (*Emitter, error) {
 	g.mu.Lock()
 	if g.ctx.Err() != nil {
 		g.mu.Unlock()
+		em.stopListening()
 		return nil, fmt.Errorf("group: %w", engine.ErrClosed)
 	}
 	em.slot = len(g.members)
@@ -150,8 +153,13 @@ func (g *Group) send(ctx context.Context, limit time.Duration, emitters []*Emitt
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := g.sender.Send(ctx, beats)
+	var refused Refusals
+	failure := refused.take(err)
+	if !slices.ContainsFunc(beats, func(b engine.Beat) bool { return refused[b.ID] != nil }) {
+		failure = err // a wrapping Sender may have changed the ids
+	}
 	for i, em := range emitters {
-		em.sent(beats[i].Seq, err)
+		em.sent(beats[i].Seq, cmp.Or(refused[beats[i].ID], failure))
 	}
 	return err
 }
@@ -167,9 +175,8 @@ func (g *Group) sayGoodbye(emitters []*Emitter, failure string) error {
 		}
 	}
 	for _, em := range emitters {
-		// A monitor takes no goodbye from an incarnation that it has not heard
-		// while another, perhaps just killed, still has the stream.
-		if !em.reached.Load() {
+		defer em.stopListening()
+		if !em.reached.Load() { // package farewell says why
 			add(em, false, "")
 		}
 		add(em, true, failure)
@@ -180,20 +187,30 @@ func (g *Group) sayGoodbye(emitters []*Emitter, failure string) error {
 // leave ends one member.
 func (g *Group) leave(em *Emitter, failure string) error {
 	g.mu.Lock()
+	if g.ctx.Err() != nil { // the group's Close speaks for it
+		g.mu.Unlock()
+		<-g.closed
+		return nil
+	}
+	g.leavers.Add(1)
 	if last := len(g.members) - 1; em.slot <= last && g.members[em.slot] == em {
 		g.members[em.slot], g.members[last].slot = g.members[last], em.slot
 		g.members = slices.Delete(g.members, last, last+1)
 	}
 	g.mu.Unlock()
-	return g.briefly(func() error { return g.sayGoodbye([]*Emitter{em}, failure) })
+	return g.briefly(func() error {
+		defer g.leavers.Done()
+		return g.sayGoodbye([]*Emitter{em}, failure)
+	})
 }
 
 // Close closes every emitter in the group, with one message, as [Emitter.Close]
-// does. It leaves the Sender open.
+// does, and waits for the goodbyes of those already closing. It leaves the Sender open.
 func (g *Group) Close() error { return g.close(panicking()) }
 
 func (g *Group) close(failure string) (err error) {
 	g.closing.Do(func() {
+		defer close(g.closed)
 		g.mu.Lock()
 		g.cancel()
 		members := g.members
@@ -201,6 +218,7 @@ func (g *Group) close(failure string) (err error) {
 		g.mu.Unlock()
 
 		err = g.briefly(func() error {
+			defer g.leavers.Wait()
 			g.stopTimer()
 			g.unlisten()
 			g.flusher.Wait()

@@ -19,6 +19,7 @@ type Memory struct {
 	cut       atomic.Bool
 	wasCut    atomic.Bool // at any time since the last probe
 	reconnect Signal
+	replies   Replies
 }
 
 // MemoryConfig configures a [Memory]. The zero value works.
@@ -46,7 +47,13 @@ func (m *Memory) Send(ctx context.Context, beats []engine.Beat) error {
 	if m.cut.Load() {
 		return ErrDisconnected
 	}
-	return m.source.ObserveBatch(beats)
+	var refused Refusals
+	for i, reply := range m.source.Answer(beats, nil) {
+		b := &beats[i]
+		refused.Add(b.ID, reply.Err)
+		m.replies.Deliver(Reply{b.ID, b.Incarnation, b.Seq, reply})
+	}
+	return refused.Err()
 }
 
 func (m *Memory) probe(context.Context) error {
@@ -71,6 +78,11 @@ func (m *Memory) Heal() {
 
 // OnReconnect has f called at each Heal.
 func (m *Memory) OnReconnect(f func()) (stop func()) { return m.reconnect.Listen(f) }
+
+// OnReply has f called with the engine's reply to each beat for id.
+func (m *Memory) OnReply(id string, f func(Reply)) (stop func(), ok bool) {
+	return m.replies.Listen(id, f), true
+}
 
 // Close closes the transport's source.
 func (m *Memory) Close() { m.source.Close() }

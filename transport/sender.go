@@ -17,7 +17,8 @@ import (
 type Sender interface {
 	// Send offers beats to the monitor once; nil does not prove delivery. Beats
 	// that cannot go now are dropped with an error, never queued, because an old
-	// beat would pass for a new one. A bad beat does not hold up the rest.
+	// beat would pass for a new one. A bad beat does not hold up the rest, and
+	// its error goes in a [Refusals], so that no other emitter takes it for its own.
 	//
 	// Send is safe for concurrent use, returns when ctx ends, and neither keeps
 	// nor modifies the beats. It returns only when a goodbye has left the
@@ -34,7 +35,17 @@ type Reconnector interface {
 	OnReconnect(f func()) (stop func())
 }
 
-// A Verdicter is a Sender that hears back from the monitor.
+// A Replier is a Sender that can hear back from the monitor.
+type Replier interface {
+	Sender
+	// OnReply has f called with each reply to a beat for id, within Send or later,
+	// until stop is called. It reports false, and nothing needs stopping, if this
+	// sender is set up to hear no replies. See [Replies].
+	OnReply(id string, f func(Reply)) (stop func(), ok bool)
+}
+
+// A Verdicter is a Sender that can be asked for the monitor's last answer. An
+// emitter asks only if the Sender is not a [Replier].
 type Verdicter interface {
 	Sender
 	// Verdict returns the monitor's last answer to a beat for id: the stream's

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -46,7 +47,7 @@ func Measure(b engine.Beat, streams int) (Traffic, error) {
 	if err != nil {
 		return Traffic{}, err
 	}
-	batches, err := wire.EncodeBatches([]engine.Beat{b}, wire.MaxMessage) // a batch has no bytes of its own
+	batches, err := codec.EncodeBatches([]engine.Beat{b}, wire.MaxMessage) // a batch has no bytes of its own
 	if err != nil {
 		return Traffic{}, err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -47,7 +48,7 @@ func readers() {
 			must(io.Copy(io.Discard, body))
 		})
 	}
-	report("Engine.Snapshot", func() { eng.Snapshot() })
+	report("a snapshot in the process", func() { must(eng.NewReader(engine.ReaderConfig{}).Next(context.Background())) })
 	report("a snapshot over /v1/watch", func() { skipPast(open("/v1/watch"), `"last":true`, 1) })
 
 	const changes = 1000

@@ -2,7 +2,6 @@ package console
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"strconv"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/seconds"
 	"github.com/vitals/vitals/transport"
 )
@@ -65,11 +63,4 @@ func (c *Config) AddIntervalFlags(flags FlagSet) {
 		c.JSONInterval = time.Duration(ms) * time.Millisecond
 		return nil
 	})
-}
-
-func checkInterval(field string, d time.Duration) error {
-	if d != 0 && d < time.Millisecond {
-		return fmt.Errorf("%w: %s %v must be zero or at least 1ms", engine.ErrConfig, field, d)
-	}
-	return nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/vitals/vitals/internal/oneline"
 	"github.com/vitals/vitals/internal/tick"
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/internal/setting"
 )
 
 // A Heartbeat writes a command's status at a fixed rate. It is safe for concurrent
@@ -39,7 +40,7 @@ type Heartbeat struct {
 
 // Start starts a heartbeat. Its first line comes after one interval.
 func Start(cfg Config) (*Heartbeat, error) {
-	if err := cmp.Or(checkInterval("Interval", cfg.Interval), checkInterval("JSONInterval", cfg.JSONInterval)); err != nil {
+	if err := cmp.Or(setting.Duration("Interval", cfg.Interval), setting.Duration("JSONInterval", cfg.JSONInterval)); err != nil {
 		return nil, err
 	}
 	h := &Heartbeat{task: cfg.Task, clock: tick.OrReal(cfg.Clock)}

@@ -50,11 +50,11 @@ func (c client) failing() bool { return c.conn.GetState() == connectivity.Transi
 
 // pause waits before the next attempt: for a random time up to limit, so that a
 // fleet does not come back all at once, or until a failed connection recovers.
-// Refused says that it was failing at the last attempt, though it may be well by now.
-func (c client) pause(ctx context.Context, limit time.Duration, refused bool) {
+// The connection may have recovered since the attempt, so the caller says how it was.
+func (c client) pause(ctx context.Context, limit time.Duration, wasFailing bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit/20+rand.N(limit-limit/20))
 	defer cancel()
-	if !refused && !c.failing() {
+	if !wasFailing && !c.failing() {
 		<-ctx.Done()
 	} else if !c.conn.WaitForStateChange(ctx, connectivity.TransientFailure) {
 		// Left alone, gRPC waits up to two minutes between dials, and offers no other

@@ -9,22 +9,29 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
-// A pace is the monitor's timeout, from which a sender's own times follow. Of its
-// fifteen ticks, a dead link takes at most twelve to notice, and a pause 2.5.
-type pace time.Duration
+// maxBatch is the size in bytes of the largest message that a Sender writes. It is
+// small so that answers keep coming on a slow link, and fits a host's own limit.
+const maxBatch = 64 << 10
 
-func (p pace) tick() time.Duration {
-	return min(max(time.Duration(p)/15, time.Millisecond), 2*time.Second)
+// A timing is a sender's waits. They are fractions of the monitor's timeout, so that
+// a dead link is noticed and replaced before the monitor gives up on the worker.
+type timing struct {
+	tick     time.Duration // how often the link is looked at
+	idle     time.Duration // how long it may be unused before it is tested
+	patience time.Duration // the wait for an answer; its floor keeps a slow link in use
+	pause    time.Duration // the longest wait before a new call
 }
-func (p pace) idle() time.Duration  { return 6 * p.tick() }
-func (p pace) pause() time.Duration { return min(5*p.tick()/2, maxPause) }
 
-// patience is the wait for an answer. Its floor keeps a slow link in use.
-func (p pace) patience() time.Duration { return max(5*p.tick(), time.Second) }
+func timingFor(timeout time.Duration) timing {
+	tick := min(max(timeout/15, time.Millisecond), 2*time.Second)
+	return timing{tick: tick, idle: 6 * tick, patience: max(5*tick, time.Second), pause: min(5*tick/2, maxPause)}
+}
 
 // A link is one Beat call. gRPC's writes succeed on a dead connection, so only
 // acknowledgements show that it works.
@@ -44,19 +51,19 @@ type link struct {
 
 // A delivery is one batch on its way.
 type delivery struct {
-	origins []origin
-	ack     *vitalspb.Ack // set before acked is closed
-	acked   chan struct{}
+	beats int
+	ack   *vitalspb.Ack // set before acked is closed
+	acked chan struct{}
 }
 
 func noAnswer(d time.Duration) error { return fmt.Errorf("no answer from the monitor within %v", d) }
 
 // dial opens a link and has an empty batch acknowledged, so that beats are never
-// written to a call that the monitor has not accepted. It returns the monitor's pace.
-func dial(ctx context.Context, c client, last pace, book *verdicts) (*link, pace, error) {
+// written to a call that the monitor has not accepted. It returns the timing that suits the monitor.
+func dial(ctx context.Context, c client, last timing) (*link, timing, error) {
 	l := &link{turn: make(chan struct{}, 1)}
 	l.ctx, l.end = context.WithCancelCause(ctx)
-	defer time.AfterFunc(last.patience(), func() { l.end(noAnswer(last.patience())) }).Stop()
+	defer time.AfterFunc(last.patience, func() { l.end(noAnswer(last.patience)) }).Stop()
 
 	var hello vitalspb.Ack
 	var err error
@@ -68,22 +75,25 @@ func dial(ctx context.Context, c client, last pace, book *verdicts) (*link, pace
 		l.end(err)
 		return nil, last, context.Cause(l.ctx)
 	}
-	p := cmp.Or(pace(fromMillis(hello.GetTimeoutMs())), last)
-	l.wg.Go(func() { l.end(l.read(p, book)) })
-	l.wg.Go(func() { l.guard(p) })
+	t := last
+	if ms := hello.GetTimeoutMs(); ms != 0 {
+		t = timingFor(fromMillis(ms))
+	}
+	l.wg.Go(func() { l.end(l.read()) })
+	l.wg.Go(func() { l.guard(t) })
 	l.wg.Go(func() { c.endOnDrain(l.ctx, l.end) })
-	return l, p, nil
+	return l, t, nil
 }
 
 // write sends a batch without waiting for the answers to earlier ones.
-func (l *link) write(ctx context.Context, b batch) (*delivery, error) {
+func (l *link) write(ctx context.Context, b codec.Batch) (*delivery, error) {
 	select {
 	case l.turn <- struct{}{}:
 		defer func() { <-l.turn }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	d := &delivery{origins: b.origins, acked: make(chan struct{})}
+	d := &delivery{beats: len(b.Indexes), acked: make(chan struct{})}
 	l.mu.Lock()
 	if l.unacked = append(l.unacked, d); len(l.unacked) == 1 {
 		l.quiet = 0
@@ -101,8 +111,16 @@ func (l *link) write(ctx context.Context, b batch) (*delivery, error) {
 			l.end(errors.New("the monitor is not reading"))
 		}
 	})()
-	_ = l.stream.SendMsg(b.message()) // read gets the real error
+	_ = l.stream.SendMsg(message(b.Data)) // read gets the real error
 	return d, nil
+}
+
+// message passes a batch through the host's codec as the unknown fields of an empty
+// message, which are the same bytes.
+func message(batch []byte) *emptypb.Empty {
+	m := new(emptypb.Empty)
+	m.ProtoReflect().SetUnknown(batch)
+	return m
 }
 
 // await returns the answer to d.
@@ -120,17 +138,16 @@ func (l *link) await(ctx context.Context, d *delivery) (*vitalspb.Ack, error) {
 	}
 }
 
-func (l *link) read(p pace, book *verdicts) error {
+func (l *link) read() error {
 	for {
 		ack := new(vitalspb.Ack)
 		if err := l.stream.RecvMsg(ack); err != nil {
 			return err
 		}
 		d := l.takeOldest()
-		if d == nil || len(ack.GetStates()) != len(d.origins) {
+		if d == nil || len(ack.GetStates()) != d.beats {
 			return errors.New("an acknowledgement does not match its batch")
 		}
-		book.record(d.origins, ack, time.Duration(p))
 		d.ack = ack
 		close(d.acked)
 	}
@@ -147,8 +164,8 @@ func (l *link) takeOldest() (d *delivery) {
 }
 
 // guard ends a link whose answers have stopped, and tests one that is idle.
-func (l *link) guard(p pace) {
-	ticker := time.NewTicker(p.tick())
+func (l *link) guard(t timing) {
+	ticker := time.NewTicker(t.tick)
 	defer ticker.Stop()
 	for {
 		select {
@@ -157,14 +174,14 @@ func (l *link) guard(p pace) {
 		case <-ticker.C:
 		}
 		l.mu.Lock()
-		l.quiet += p.tick()
+		l.quiet += t.tick
 		quiet, due := l.quiet, len(l.unacked) > 0
 		l.mu.Unlock()
 
-		if due && quiet > p.patience() {
-			l.end(noAnswer(p.patience()))
-		} else if !due && quiet >= p.idle() {
-			l.wg.Go(func() { _, _ = l.write(l.ctx, batch{}) }) // it may have to wait its turn
+		if due && quiet > t.patience {
+			l.end(noAnswer(t.patience))
+		} else if !due && quiet >= t.idle {
+			l.wg.Go(func() { _, _ = l.write(l.ctx, codec.Batch{}) }) // it may have to wait its turn
 		}
 	}
 }

@@ -2,9 +2,7 @@ package vitalsgrpc
 
 import (
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,12 +33,10 @@ func TestTheServiceIsAsTheSchemaSays(t *testing.T) {
 	testkit.Equal(t, got, want)
 }
 
-func TestStatesAndReasonsAreTheEngines(t *testing.T) {
+func TestStatesAreTheEngines(t *testing.T) {
 	for state := engine.Pending; state <= engine.Left; state++ {
 		testkit.Equal(t, vitalspb.State(state).String(), "STATE_"+strings.ToUpper(state.String()))
 	}
-	counted := testkit.Engine(t, engine.Config{}).Stats().Refused
-	testkit.Equal(t, slices.Sorted(maps.Keys(reasons)), slices.Sorted(maps.Keys(counted)))
 }
 
 // fill gives each field beneath v a value of its own, so that a field added to the

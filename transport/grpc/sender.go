@@ -11,7 +11,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/internal/farewell"
 )
 
 var errSenderClosed = fmt.Errorf("the gRPC sender is %w", engine.ErrClosed)
@@ -20,7 +22,7 @@ var errSenderClosed = fmt.Errorf("the gRPC sender is %w", engine.ErrClosed)
 // any number of emitters may share, and opens another when that fails.
 type Sender struct {
 	client    client
-	verdicts  *verdicts
+	replies   transport.Replies
 	reconnect transport.Signal
 	phase     atomic.Pointer[phase]
 	ctx       context.Context // ends at Close
@@ -28,8 +30,8 @@ type Sender struct {
 	running   sync.WaitGroup
 }
 
-// A phase is a time with one link, or between two attempts. The first has neither
-// a link nor an error.
+// A phase is the sender's state for a while: it has a link, or the error of its last
+// attempt to get one. Until the first attempt ends it has neither.
 type phase struct {
 	link  *link
 	err   error
@@ -43,7 +45,7 @@ func NewSender(conn *grpc.ClientConn, opts ...grpc.CallOption) (*Sender, error) 
 	if conn == nil {
 		return nil, errNilConn
 	}
-	s := &Sender{client: client{conn, slices.Clone(opts)}, verdicts: newVerdicts()}
+	s := &Sender{client: client{conn, slices.Clone(opts)}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.phase.Store(&phase{over: make(chan struct{})})
 	s.running.Go(s.run)
@@ -56,18 +58,18 @@ func (s *Sender) enter(p *phase) {
 }
 
 func (s *Sender) run() {
-	p := pace(3 * engine.DefaultInterval) // until the monitor has said
+	t := timingFor(3 * engine.DefaultInterval) // until the monitor has said
 	for first := true; ; first = false {
 		var l *link
 		var err error
-		refused := s.client.failing()
-		if l, p, err = dial(s.ctx, s.client, p, s.verdicts); err == nil {
+		wasFailing := s.client.failing()
+		if l, t, err = dial(s.ctx, s.client, t); err == nil {
 			s.enter(&phase{link: l})
 			if !first {
 				s.reconnect.Fire()
 			}
 			l.wg.Wait()
-			err, refused = context.Cause(l.ctx), false
+			err, wasFailing = context.Cause(l.ctx), false
 		}
 		if err = s.explain(err); errors.Is(err, engine.ErrClosed) {
 			s.enter(&phase{err: err})
@@ -75,7 +77,7 @@ func (s *Sender) run() {
 		}
 		pause, hurry := context.WithCancel(s.ctx)
 		s.enter(&phase{err: err, hurry: hurry})
-		s.client.pause(pause, p.pause(), refused)
+		s.client.pause(pause, t.pause, wasFailing)
 		hurry()
 	}
 }
@@ -87,8 +89,8 @@ func (s *Sender) explain(err error) error {
 	return s.client.explain(err)
 }
 
-// Send sends beats and waits for the monitor's answer. If the monitor takes some and
-// refuses others, that is no error, and [Sender.Verdict] says which.
+// Send sends beats and waits for the monitor's answer. The beats that it refuses
+// are [transport.Refusals].
 //
 // While the link is down, beats are dropped with [transport.ErrDisconnected], or
 // [engine.ErrForbidden] if the server rejects the call. Goodbyes are the exception:
@@ -97,7 +99,7 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	batches, bad := encode(beats)
+	batches, bad := codec.EncodeBatches(beats, maxBatch)
 	if len(batches) == 0 {
 		return bad
 	}
@@ -107,7 +109,7 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 			return errors.Join(bad, s.explain(ctx.Err()))
 		}
 	}
-	err := s.deliver(ctx, p, batches)
+	err := s.deliver(ctx, p, beats, batches)
 	if errors.Is(err, transport.ErrDisconnected) {
 		err = s.resendGoodbyes(ctx, p, beats, err)
 	}
@@ -124,7 +126,7 @@ func (s *Sender) after(ctx context.Context, p *phase) *phase {
 	}
 }
 
-func (s *Sender) deliver(ctx context.Context, p *phase, batches []batch) error {
+func (s *Sender) deliver(ctx context.Context, p *phase, beats []engine.Beat, batches []codec.Batch) error {
 	if p.link == nil {
 		return p.err
 	}
@@ -135,43 +137,42 @@ func (s *Sender) deliver(ctx context.Context, p *phase, batches []batch) error {
 			return s.explain(err)
 		}
 	}
-	var refused error
-	taken := false
-	for _, d := range deliveries {
+	var refused transport.Refusals
+	for n, d := range deliveries {
 		ack, err := p.link.await(ctx, d)
 		if err != nil {
-			return s.explain(err)
+			return errors.Join(refused.Err(), s.explain(err))
 		}
-		if refusals := ack.GetRefusals(); len(refusals) == len(ack.GetStates()) {
-			refused = refusal{refusals[0]}
-		} else {
-			taken = true
+		refusals := ack.GetRefusals()
+		for i, at := range batches[n].Indexes {
+			b, reply := &beats[at], engine.Reply{State: engine.State(ack.States[i])}
+			if len(refusals) > 0 && int(refusals[0].GetIndex()) == i {
+				reply.Err = codec.Refusal{Reason: refusals[0].GetReason(), Message: refusals[0].GetMessage()}
+				refusals = refusals[1:]
+			}
+			refused.Add(b.ID, reply.Err)
+			s.replies.Deliver(transport.Reply{ID: b.ID, Incarnation: b.Incarnation, Seq: b.Seq, Reply: reply})
 		}
 	}
-	if taken {
-		return nil
-	}
-	return refused
+	return refused.Err()
 }
 
 // resendGoodbyes tries again with the goodbyes among beats, which failed in phase p.
-// Each keeps its stream's beat just before it, without which a monitor that has not
-// heard that incarnation may ignore it.
 func (s *Sender) resendGoodbyes(ctx context.Context, p *phase, beats []engine.Beat, failure error) error {
 	var goodbyes []engine.Beat
 	for i, b := range beats {
-		if b.Goodbye || i+1 < len(beats) && beats[i+1].Goodbye && beats[i+1].ID == b.ID {
+		if farewell.Includes(beats, i) {
 			goodbyes = append(goodbyes, b)
 		}
 	}
-	batches, _ := encode(goodbyes) // Send has the errors
+	batches, _ := codec.EncodeBatches(goodbyes, maxBatch) // Send has the errors
 	if len(batches) == 0 {
 		return failure
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxPause)
 	defer cancel()
 	err := failure
-	for hurried := false; errors.Is(err, transport.ErrDisconnected); err = s.deliver(ctx, p, batches) {
+	for hurried := false; errors.Is(err, transport.ErrDisconnected); err = s.deliver(ctx, p, goodbyes, batches) {
 		if p.hurry != nil && !hurried {
 			p.hurry()
 			hurried = true
@@ -187,9 +188,13 @@ func (s *Sender) resendGoodbyes(ctx context.Context, p *phase, beats []engine.Be
 }
 
 // Verdict returns the monitor's last answer to a beat for id: the stream's state, or
-// why the beat was refused. Once an id has said goodbye or been silent for a timeout,
-// its answer may be forgotten.
-func (s *Sender) Verdict(id string) (engine.State, error) { return s.verdicts.get(id) }
+// why the beat was refused. It knows only the ids that have an open emitter.
+func (s *Sender) Verdict(id string) (engine.State, error) { return s.replies.Verdict(id) }
+
+// OnReply has f called with the monitor's answer to each beat for id.
+func (s *Sender) OnReply(id string, f func(transport.Reply)) (stop func(), ok bool) {
+	return s.replies.Listen(id, f), true
+}
 
 // OnReconnect has f called each time a call opens after one has failed.
 func (s *Sender) OnReconnect(f func()) (stop func()) { return s.reconnect.Listen(f) }

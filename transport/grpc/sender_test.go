@@ -18,7 +18,6 @@ import (
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport"
-	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
 const timeout = 15 * time.Second // the engine's default
@@ -250,28 +249,5 @@ func TestClosing(t *testing.T) {
 		testkit.ErrorIs(t, second.Send(t.Context(), beats), engine.ErrClosed, "connection")
 		_, err := NewSender(nil)
 		testkit.ErrorIs(t, err, engine.ErrConfig, "nil")
-	})
-}
-
-func TestVerdictsOfIDsThatComeAndGoAreForgotten(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		book := newVerdicts()
-		record := func(o origin) {
-			book.record([]origin{o}, &vitalspb.Ack{States: []vitalspb.State{vitalspb.State_STATE_ALIVE}}, timeout)
-		}
-		record(origin{id: "hourly", interval: time.Hour})
-		most := 0
-		for i := range 100_000 { // 100 a second, of which half just fall silent
-			record(origin{id: fmt.Sprint(i), leaving: i%2 == 0})
-			if most = max(most, len(book.latest)); i%100 == 0 {
-				time.Sleep(time.Second)
-			}
-		}
-		if inUse := 50 * 15; most > 2*inUse+2 {
-			t.Errorf("%d verdicts were kept for %d ids in use", most, inUse)
-		}
-		state, err := book.get("hourly")
-		testkit.Must(t, err)
-		testkit.Equal(t, state, engine.Alive)
 	})
 }

@@ -13,12 +13,10 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
-
-// maxRefusals bounds an Ack. It is more than a Sender's batch has beats.
-const maxRefusals = 1 << 14
 
 // beat serves one Beat call. Its end is no news: the worker may have another.
 func (s *Service) beat(stream grpc.ServerStream) error {
@@ -64,33 +62,20 @@ func (s *Service) answer(ctx context.Context, data []byte) (ack *vitalspb.Ack, s
 		return nil, 0, s.unread(status.Errorf(codes.ResourceExhausted, "the batch has over %d bytes", wire.MaxMessage))
 	}
 	ack = &vitalspb.Ack{States: make([]vitalspb.State, 0, len(data)/32)}
-	note := func(state engine.State, refusal error) {
-		if errors.Is(refusal, engine.ErrClosed) {
+	allow := func(b *engine.Beat) error { return s.authorize(ctx, b.ID) }
+	note := func(b *engine.Beat, reply engine.Reply) {
+		switch {
+		case reply.Err == nil:
+			slowest = max(slowest, b.Interval)
+		case errors.Is(reply.Err, engine.ErrClosed):
 			err = errShutdown
-		} else if refusal != nil && len(ack.Refusals) < maxRefusals {
-			ack.Refusals = append(ack.Refusals, refusalToProto(len(ack.States), refusal))
+		case len(ack.Refusals) < codec.MaxRefusals:
+			r := codec.Describe(b.ID, reply.Err)
+			ack.Refusals = append(ack.Refusals, &vitalspb.Refusal{Index: uint32(len(ack.States)), Reason: r.Reason, Message: r.Message})
 		}
-		ack.States = append(ack.States, vitalspb.State(state))
+		ack.States = append(ack.States, vitalspb.State(reply.State))
 	}
-
-	observe := func(beats []engine.Beat) {
-		s.source.ObserveEach(beats, func(i int, state engine.State, refusal error) {
-			if note(state, refusal); refusal == nil {
-				slowest = max(slowest, beats[i].Interval)
-			}
-		})
-	}
-	if wire.DecodeBatch(data, func(beats []engine.Beat) {
-		from := 0
-		for i := range beats {
-			if refusal := s.authorize(ctx, beats[i].ID); refusal != nil {
-				observe(beats[from:i])
-				note(0, refusal)
-				from = i + 1
-			}
-		}
-		observe(beats[from:])
-	}) != nil {
+	if codec.DecodeBatch(data, func(beats []engine.Beat) { codec.Answer(s.source, beats, allow, note) }) != nil {
 		return nil, 0, s.unread(status.Error(codes.Internal, "the batch is not valid protobuf")) // gRPC's own code for that
 	}
 	return ack, slowest, err
@@ -104,7 +89,6 @@ func (s *Service) authorize(ctx context.Context, id string) error {
 	if err != nil {
 		// Only the text is kept, so that the hook's error cannot pass for another cause.
 		err = fmt.Errorf("%w: %.64q: %s", engine.ErrForbidden, id, err.Error())
-		s.source.Refuse(err)
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
@@ -60,9 +61,7 @@ func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vi
 	heartbeat := func(cursor string) error {
 		return send(&vitalspb.WatchResponse{Frame: &vitalspb.WatchResponse_Heartbeat{}, Cursor: cursor})
 	}
-	// A bare revision may mean something else to the engine's next life, so the
-	// client is given a cursor to come back with even if nothing happens.
-	if cursor, ok := req.Place(s.eng); ok && req.Cursor == "" {
+	if cursor, ok := watch.FirstCursor(s.eng, req); ok {
 		if err := heartbeat(cursor); err != nil {
 			return err
 		}

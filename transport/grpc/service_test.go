@@ -160,7 +160,7 @@ func TestUnreadableMessagesAreCounted(t *testing.T) {
 			"\x12\x06\x0a\x01a\x32\x01\xff": codes.OK,       // half a character in the activity
 		} {
 			call := m.rawCall()
-			testkit.Must(t, call.SendMsg(batch{data: []byte(data)}.message()))
+			testkit.Must(t, call.SendMsg(message([]byte(data))))
 			testkit.Equal(t, status.Code(call.RecvMsg(new(vitalspb.Ack))), want)
 		}
 		settle(0)

@@ -13,12 +13,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
 // Watch yields a monitor's ledger until ctx ends: a snapshot, unless req names a
-// place that the ledger still holds, and then each change.
+// place that the ledger still holds, and then each change. A snapshot comes whole,
+// in one frame, and replaces all that was known.
 //
 // When the link fails, Watch yields an error that matches
 // [transport.ErrDisconnected] and, if the loop goes on, resumes with no gap and no
@@ -35,6 +37,7 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 			Cursor: strings.ToValidUTF8(req.Cursor, "\uFFFD"), SinceRev: req.SinceRev, Owner: strings.ToValidUTF8(req.Owner, "\uFFFD"),
 		}
 		for ctx.Err() == nil {
+			var parts watch.Assembler
 			err := c.follow(ctx, place, func(resp *vitalspb.WatchResponse) bool {
 				f, ok := frameFromProto(resp)
 				// Part of a snapshot has no cursor, so after one it starts over.
@@ -44,7 +47,12 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 				if f.Snapshot != nil && req.OmitStreams { // the protocol cannot ask for that
 					f.Snapshot.Streams = nil
 				}
-				return !ok || yield(f, nil)
+				f, err := parts.Add(f)
+				if err != nil {
+					yield(f, err)
+					return false
+				}
+				return f == wire.Frame{} || yield(f, nil)
 			})
 			if err == nil || ctx.Err() != nil {
 				return

@@ -203,3 +203,18 @@ func TestWhoMayWatch(t *testing.T) {
 		})
 	}
 }
+
+func TestALargeSnapshotComesWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor(t, patient, Config{})
+		for i := range 1000 {
+			m.join(fmt.Sprint("worker-", i))
+		}
+		for f, err := range Watch(t.Context(), m.connect(), wire.WatchRequest{}) {
+			testkit.Must(t, err)
+			testkit.Equal(t, len(f.Snapshot.Streams), 1000)
+			testkit.Equal(t, f.Snapshot.First && f.Snapshot.Last && f.Cursor != "", true)
+			break
+		}
+	})
+}

@@ -1,6 +1,9 @@
 package vitalsnats_test
 
 import (
+	"errors"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -9,6 +12,7 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
 	"github.com/vitals/vitals/transport/nats/natstest"
 )
@@ -90,4 +94,11 @@ func TestAWithdrawalHiddenByAnotherErrorIsStillSeen(t *testing.T) {
 	publish(t, nc, "forbidden", "")
 	m.clk.Advance(time.Minute)
 	m.want("nats blind")
+}
+
+func TestADenialConcernsOnlyTheIDsOfItsToken(t *testing.T) {
+	nc := natstest.Start(t, func(o *server.Options) { o.Users = []*server.User{user("w1", "vitals.beat.w1", "")} }).Connect(as("w1"))
+	refused, _ := errors.AsType[transport.Refusals](newSender(t, nc).Send(t.Context(), workers(0, 3)))
+	testkit.Equal(t, slices.Sorted(maps.Keys(refused)), []string{"w0", "w2"})
+	testkit.ErrorIs(t, refused["w0"], nats.ErrPermissionViolation, "vitals.beat.w0")
 }

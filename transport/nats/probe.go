@@ -9,22 +9,22 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// A link is a subscription and what the last probe knew of it.
+// A link is the subscription, and what the last probe knew of it.
 type link struct {
 	sub        *nats.Subscription
 	since      time.Time
 	reconnects uint64
 	dropped    int
-	before     error // a violation on the connection that is known not to be of this subscription
-	denial     error
+	unrelated  error // a violation on the connection that is known not to be of this subscription
+	denial     error // the server's refusal of this subscription
 	rechecked  time.Time
 }
 
 func (r *Receiver) subscribe() error {
-	before := violation(r.nc)
+	unrelated := violation(r.nc)
 	sub, err := r.nc.Subscribe(r.subject, r.handle)
 	if err == nil {
-		r.link = link{sub: sub, since: r.settings.Clock.Now(), reconnects: r.link.reconnects, before: before}
+		r.link = link{sub: sub, since: r.settings.Clock.Now(), reconnects: r.link.reconnects, unrelated: unrelated}
 	}
 	return err
 }
@@ -38,7 +38,7 @@ func (r *Receiver) unsubscribe() {
 // checkPermission remembers a denial, since the connection's next error will hide it.
 func (r *Receiver) checkPermission() error {
 	if r.link.denial == nil {
-		r.link.denial = denied(r.nc, r.link.before, fmt.Sprintf("Subscription to %q", r.subject))
+		r.link.denial = denied(r.nc, r.link.unrelated, fmt.Sprintf("Subscription to %q", r.subject))
 	}
 	return r.link.denial
 }
@@ -47,10 +47,10 @@ func (r *Receiver) checkPermission() error {
 // it has room for one, so that may have overwritten a denial.
 func (r *Receiver) recheckPermission(ctx context.Context) error {
 	err, clk := r.nc.LastError(), r.settings.Clock
-	if err == nil || errors.Is(err, r.link.before) || clk.Since(r.link.rechecked) < r.settings.Interval/2 {
+	if err == nil || errors.Is(err, r.link.unrelated) || clk.Since(r.link.rechecked) < r.settings.Interval/2 {
 		return nil
 	}
-	r.link.before, r.link.rechecked = violation(r.nc), clk.Now()
+	r.link.unrelated, r.link.rechecked = violation(r.nc), clk.Now()
 	trial, err := r.nc.SubscribeSync(r.subject)
 	if err != nil {
 		return err
@@ -121,8 +121,8 @@ func (r *Receiver) checkLosses() error {
 // awaitQueue waits until the messages now queued have been handled. The client's
 // Barrier would do, but it also waits for the host's own subscriptions.
 func (r *Receiver) awaitQueue(ctx context.Context) error {
-	// Read in this order the target may be too high but never too low; an empty
-	// queue covers the difference.
+	// A message handled between these two reads is counted twice. The target may
+	// then be out of reach, so an empty queue also ends the wait.
 	queued, _, err := r.link.sub.Pending()
 	target := r.handled.Load() + uint64(max(queued, 0))
 	for err == nil && queued > 0 && r.handled.Load() < target {

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -127,7 +128,7 @@ func (r *Receiver) handle(msg *nats.Msg) {
 	} else if b, err := r.decodeSafely(msg); err != nil {
 		r.source.Refuse(fmt.Errorf("message on %.64q: %w", msg.Subject, err))
 	} else {
-		_ = wire.Observe(r.source, scope, []engine.Beat{b})
+		_ = codec.Observe(r.source, scope, b)
 	}
 }
 

@@ -1,6 +1,7 @@
 package vitalsnats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -32,7 +34,7 @@ func NewSender(nc *nats.Conn, cfg Config) (*Sender, error) {
 }
 
 // Send publishes beats, one message for those that share a token, and waits until
-// the server has them. A publish that the server denies is an error.
+// the server has them. Those that the server denies are [transport.Refusals].
 //
 // While the connection is down the client would queue beats and replay them later,
 // so Send drops them. Goodbyes are the exception: they never go out of date.
@@ -52,22 +54,47 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 		beats = goodbyes
 	}
 
-	limit := int(s.nc.MaxPayload())
-	if limit == 0 { // no server has said yet
-		limit = wire.MaxMessage
+	groups := byToken(beats)
+	denial, err := s.publish(ctx, groups)
+	errs = append(errs, err)
+	if denial == nil {
+		return errors.Join(errs...)
 	}
+	// The client shows only the last denial. To learn which tokens are denied, each
+	// is sent again by itself; the monitor ignores a numbered beat that it has had.
+	var refused transport.Refusals
+	for token, group := range groups {
+		if len(groups) > 1 {
+			if denial, _ = s.publish(ctx, map[string][]engine.Beat{token: group}); ctx.Err() != nil {
+				return errors.Join(append(errs, refused.Err(), ctx.Err())...)
+			}
+		}
+		if denial != nil {
+			for _, b := range group {
+				refused.Add(b.ID, denial)
+			}
+		}
+	}
+	return errors.Join(append(errs, refused.Err())...)
+}
+
+// publish sends the beats of each token, and waits until the server has handled them.
+// It also returns the server's last denial of a beat meanwhile, if any.
+func (s *Sender) publish(ctx context.Context, groups map[string][]engine.Beat) (denial, err error) {
+	limit := cmp.Or(int(s.nc.MaxPayload()), wire.MaxMessage) // zero until a server has said
 	old := violation(s.nc)
-	for token, group := range byToken(beats) {
+	var errs []error
+	for token, group := range groups {
 		messages, err := wire.Encode(group, limit)
 		errs = append(errs, err)
 		for _, data := range messages {
 			errs = append(errs, s.nc.Publish(s.prefix+".beat."+token, data))
 		}
 	}
+	err = errors.Join(append(errs, ping(ctx, s.nc))...)
 	// A server that maps beats to partitions names the mapped subject in a denial.
 	publishTo := `Publish to "` + s.prefix
-	errs = append(errs, ping(ctx, s.nc), denied(s.nc, old, publishTo+".beat."), denied(s.nc, old, publishTo+".part."))
-	return errors.Join(errs...)
+	return cmp.Or(denied(s.nc, old, publishTo+".beat."), denied(s.nc, old, publishTo+".part.")), err
 }
 
 func byToken(beats []engine.Beat) map[string][]engine.Beat {

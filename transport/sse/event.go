@@ -14,8 +14,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-
-	"github.com/vitals/vitals/engine"
 )
 
 // Heartbeat is the name of the event that a [Writer] sends on an idle feed. It is
@@ -58,14 +56,6 @@ func (ev Event) encode(b []byte) ([]byte, error) {
 func checkField(field, text string) error {
 	if strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && r <= unicode.MaxASCII && unicode.IsControl(r) }) {
 		return fmt.Errorf("event %s %.64q has a control character", field, text)
-	}
-	return nil
-}
-
-// checkDuration refuses a negative setting, and a bare number taken for seconds.
-func checkDuration(field string, d time.Duration) error {
-	if d != 0 && d < time.Millisecond {
-		return fmt.Errorf("%w: %s %v must be at least 1ms", engine.ErrConfig, field, d)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -35,9 +36,7 @@ func ServeLedger(w http.ResponseWriter, r *http.Request, eng *engine.Engine, req
 	}
 	defer feed.Close()
 
-	// A bare revision may mean something else to the engine's next life, so the
-	// client is given a cursor to come back with even if nothing happens.
-	if cursor, ok := req.Place(eng); ok && req.Cursor == "" && feed.sendCursor(cursor) != nil {
+	if cursor, ok := watch.FirstCursor(eng, req); ok && feed.sendCursor(cursor) != nil {
 		return
 	}
 	resuming := req.Cursor != "" || req.SinceRev != nil
@@ -89,11 +88,11 @@ func encodeFrame(frame wire.Frame) (Event, error) {
 // and replaces all that was known; one that was cut short is never seen.
 func Watch(ctx context.Context, rawURL string, cfg FollowConfig) iter.Seq2[wire.Frame, error] {
 	return func(yield func(wire.Frame, error) bool) {
-		var d frameDecoder
+		var parts watch.Assembler
 		for ev, err := range Follow(ctx, rawURL, cfg) {
 			var frame wire.Frame
 			if err == nil {
-				frame, err = d.decode(ev)
+				frame, err = decodeFrame(ev, &parts)
 			}
 			if err != nil {
 				yield(wire.Frame{}, err)
@@ -106,44 +105,20 @@ func Watch(ctx context.Context, rawURL string, cfg FollowConfig) iter.Seq2[wire.
 	}
 }
 
-// A frameDecoder puts the parts of snapshots together.
-type frameDecoder struct {
-	partial *wire.Snapshot
-}
-
-// decode returns the frame that ev completes, or the zero Frame.
-func (d *frameDecoder) decode(ev Event) (wire.Frame, error) {
-	var frame wire.Frame
-	var err error
+// decodeFrame returns the frame that ev completes, or the zero Frame.
+func decodeFrame(ev Event, parts *watch.Assembler) (frame wire.Frame, err error) {
 	switch ev.Name {
 	case ledgerEvent:
 		frame = wire.Frame{Event: new(engine.Event), Cursor: ev.ID}
 		err = json.Unmarshal([]byte(ev.Data), frame.Event)
 	case snapshotEvent:
-		part := new(wire.Snapshot)
-		if err = json.Unmarshal([]byte(ev.Data), part); err == nil {
-			err = d.add(part)
-		}
-		if err == nil && part.Last {
-			frame, d.partial = wire.Frame{Snapshot: d.partial, Cursor: ev.ID}, nil
+		frame = wire.Frame{Snapshot: new(wire.Snapshot), Cursor: ev.ID}
+		if err = json.Unmarshal([]byte(ev.Data), frame.Snapshot); err == nil {
+			frame, err = parts.Add(frame)
 		}
 	}
 	if err != nil {
 		return wire.Frame{}, fmt.Errorf("%w: cannot read a %s event: %w", ErrRefused, ev.Name, err)
 	}
 	return frame, nil
-}
-
-func (d *frameDecoder) add(part *wire.Snapshot) error {
-	switch whole := d.partial; {
-	case part.First:
-		d.partial = part
-	case whole == nil || whole.Rev != part.Rev:
-		return fmt.Errorf("the first part of revision %d is missing", part.Rev)
-	default:
-		whole.Sources = append(whole.Sources, part.Sources...)
-		whole.Streams = append(whole.Streams, part.Streams...)
-		whole.Last = part.Last
-	}
-	return nil
 }

@@ -10,8 +10,8 @@ import (
 // follower that needs longer is dropped, and gets a current beat on its return.
 const freshFor = 5 * time.Second
 
-// A parcel is the beats of one Send.
-type parcel struct {
+// A batch is the beats of one Send.
+type batch struct {
 	events []Event
 	done   chan<- error // has room for one result from each outbox
 }
@@ -22,7 +22,7 @@ type outbox struct {
 	ready chan struct{}
 
 	mu      sync.Mutex
-	parcels []parcel
+	batches []batch
 	since   time.Time // when the first of them came
 	closed  bool
 }
@@ -30,14 +30,14 @@ type outbox struct {
 func newOutbox() *outbox { return &outbox{ready: make(chan struct{}, 1)} }
 
 // put never blocks.
-func (o *outbox) put(p parcel) {
+func (o *outbox) put(b batch) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.parcels) == 0 {
+	if len(o.batches) == 0 {
 		o.since = time.Now()
 	}
-	o.parcels = append(o.parcels, p)
-	o.discardIfUseless()
+	o.batches = append(o.batches, b)
+	o.dropIfStale()
 	select {
 	case o.ready <- struct{}{}:
 	default:
@@ -45,30 +45,31 @@ func (o *outbox) put(p parcel) {
 }
 
 // take returns all that is waiting, or false if the follower is to be dropped.
-func (o *outbox) take() ([]parcel, bool) {
+func (o *outbox) take() ([]batch, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.discardIfUseless()
-	parcels := o.parcels
-	o.parcels = nil
-	return parcels, !o.closed
+	o.dropIfStale()
+	batches := o.batches
+	o.batches = nil
+	return batches, !o.closed
 }
 
 func (o *outbox) close() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.closed = true
-	o.discardIfUseless()
+	o.dropIfStale()
 }
 
-func (o *outbox) discardIfUseless() {
-	if o.closed = o.closed || len(o.parcels) > 0 && time.Since(o.since) > freshFor; o.closed {
-		report(o.parcels, errNoFollower)
-		o.parcels = nil
+// dropIfStale closes an outbox whose beats have waited too long, and empties a closed one.
+func (o *outbox) dropIfStale() {
+	if o.closed = o.closed || len(o.batches) > 0 && time.Since(o.since) > freshFor; o.closed {
+		report(o.batches, errNoFollower)
+		o.batches = nil
 	}
 }
 
-// drain writes parcels to feed as they come, until ctx or the feed ends.
+// drain writes batches to feed as they come, until ctx or the feed ends.
 func (o *outbox) drain(ctx context.Context, feed *Writer) {
 	for {
 		select {
@@ -78,20 +79,20 @@ func (o *outbox) drain(ctx context.Context, feed *Writer) {
 		case <-ctx.Done():
 			return
 		}
-		parcels, ok := o.take()
+		batches, ok := o.take()
 		if !ok {
 			return
 		}
 		var events []Event
-		for _, p := range parcels {
-			events = append(events, p.events...)
+		for _, b := range batches {
+			events = append(events, b.events...)
 		}
-		report(parcels, feed.Send(events...)) // a failure ends the feed's context
+		report(batches, feed.Send(events...)) // a failure ends the feed's context
 	}
 }
 
-func report(parcels []parcel, err error) {
-	for _, p := range parcels {
-		p.done <- err
+func report(batches []batch, err error) {
+	for _, b := range batches {
+		b.done <- err
 	}
 }

@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
+	"github.com/vitals/vitals/internal/throttle"
 	"github.com/vitals/vitals/transport"
-	"github.com/vitals/vitals/transport/wire"
 )
 
 // ReceiverConfig configures a [Receiver]. The zero value works.
@@ -50,13 +51,14 @@ type Receiver struct {
 	// These belong to its goroutine.
 	follower *follower
 	interval time.Duration // the longest that the worker is known to take between beats
-	logged   time.Time     // when the present outage was last logged; zero if there is none
+	down     bool          // an outage has been logged, and no beat has come since
+	logged   throttle.Throttle
 
 	mu  sync.Mutex
 	err error
 }
 
-// longestSilence is all that a link is allowed, since an idle one has heartbeats.
+// longestSilence bounds the silence of any link, since even an idle one has heartbeats.
 const longestSilence = defaultHeartbeat * 3 / 2
 
 // Receive starts to follow the beats at rawURL. It does not wait for the worker,
@@ -100,26 +102,26 @@ func (r *Receiver) take(ev Event) bool {
 	if ev.Name != beatEvent {
 		return true
 	}
-	b, err := wire.DecodeJSON([]byte(ev.Data))
+	b, err := codec.DecodeJSON([]byte(ev.Data))
 	if err != nil {
 		r.source.Refuse(err)
 		return true
 	}
 	r.expectNext(b)
 	// The engine counts and logs what it refuses.
-	if errors.Is(wire.Observe(r.source, r.scope, []engine.Beat{b}), engine.ErrClosed) {
+	if errors.Is(codec.Observe(r.source, r.scope, b), engine.ErrClosed) {
 		r.cancel()
 	}
-	if !r.logged.IsZero() {
-		r.logged = time.Time{}
+	if r.down {
+		r.down = false
 		r.log.Info("vitals: reached a worker")
 	}
 	return true
 }
 
-// expectNext gives up on the link when the beat after b is halfway from due to
-// fatal, so that a link which died unannounced is replaced before the worker is
-// blamed for it.
+// expectNext sets how long the link may be silent after b: until halfway between
+// the time when the next beat is due and the time when the stream would die. So a
+// link that died unannounced is replaced before the worker is blamed for it.
 func (r *Receiver) expectNext(b engine.Beat) {
 	r.interval = min(max(r.interval, b.Interval), longestSilence)
 	silence := min(r.interval+(r.engine.Timeout-r.engine.Interval)/2, longestSilence)
@@ -129,15 +131,16 @@ func (r *Receiver) expectNext(b engine.Beat) {
 	r.follower.cfg.Silence = silence
 }
 
-// lost logs an outage when it starts or turns into a refusal, and every ten minutes.
+// lost logs an outage when it starts or turns into a refusal, and then once a minute.
 func (r *Receiver) lost(err error) {
 	if errors.Is(err, engine.ErrTooLarge) {
 		r.source.Refuse(err)
 	}
-	now := r.engine.Clock.Now()
-	refused := errors.Is(err, ErrRefused) && !errors.Is(r.Err(), ErrRefused)
-	if refused || r.logged.IsZero() || now.Sub(r.logged) >= 10*time.Minute {
-		r.logged = now
+	if !r.down || errors.Is(err, ErrRefused) && !errors.Is(r.Err(), ErrRefused) {
+		r.down = true
+		r.logged.Reset()
+	}
+	if _, ok := r.logged.Allow(r.engine.Clock.Now()); ok {
 		r.log.Warn("vitals: cannot follow a worker, and will keep trying", "error", err)
 	}
 	r.setErr(err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
@@ -47,7 +48,7 @@ var _ transport.Reconnector = (*Sender)(nil)
 
 // NewSender returns a sender for the host to mount on its server.
 func NewSender(cfg SenderConfig) *Sender {
-	s := &Sender{clock: tick.OrReal(cfg.Clock), arrival: make(chan struct{}), goodbyes: newGoodbyes()}
+	s := &Sender{clock: tick.OrReal(cfg.Clock), arrival: make(chan struct{}), goodbyes: goodbyes{prefix: rand.Uint64()}}
 	s.closed, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -62,41 +63,25 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var errs []error
+	var refused transport.Refusals
+	var good []engine.Beat
 	var events []Event
-	var endings []ending
-	var previous engine.Beat // the last in events
 	for _, b := range beats {
 		data, err := wire.EncodeJSON(b)
-		if err != nil {
-			errs = append(errs, err)
-			continue
+		if refused.Add(b.ID, err); err == nil {
+			good, events = append(good, b), append(events, Event{Name: beatEvent, Data: string(data)})
 		}
-		if b.Goodbye {
-			end := ending{at: len(events)}
-			if previous.ID == b.ID && !previous.Goodbye {
-				end.intro = slices.Clone(events[len(events)-1:])
-			}
-			endings = append(endings, end)
-		}
-		events, previous = append(events, Event{Name: beatEvent, Data: string(data)}), b
 	}
-	if events != nil {
-		errs = append(errs, s.deliver(ctx, events, endings))
+	if events == nil {
+		return refused.Err()
 	}
-	return errors.Join(errs...)
+	return errors.Join(refused.Err(), s.deliver(ctx, good, events))
 }
 
-// An ending is a goodbye's place among the events of a Send.
-type ending struct {
-	at    int
-	intro []Event // see [goodbye]
-}
-
-func (s *Sender) deliver(ctx context.Context, events []Event, endings []ending) error {
-	final := endings != nil
+func (s *Sender) deliver(ctx context.Context, beats []engine.Beat, events []Event) error {
+	final := slices.ContainsFunc(beats, func(b engine.Beat) bool { return b.Goodbye })
 	for s.closed.Err() == nil {
-		results, followers, arrival := s.post(events, endings)
+		results, followers, arrival := s.post(beats, events)
 		if awaitWrites(ctx, results, followers, final) {
 			return nil
 		}
@@ -106,8 +91,8 @@ func (s *Sender) deliver(ctx context.Context, events []Event, endings []ending) 
 		select {
 		case <-arrival:
 			// The newcomer's outbox starts with the goodbyes, so once it has
-			// written an empty parcel they have gone out.
-			events, endings = nil, nil
+			// written an empty batch they have gone out.
+			beats, events = nil, nil
 		case <-s.closed.Done():
 		case <-ctx.Done():
 			return errors.Join(errNoFollower, ctx.Err())
@@ -117,15 +102,13 @@ func (s *Sender) deliver(ctx context.Context, events []Event, endings []ending) 
 }
 
 // post puts events in every outbox, each of which reports once on results.
-func (s *Sender) post(events []Event, endings []ending) (results <-chan error, followers int, arrival <-chan struct{}) {
+func (s *Sender) post(beats []engine.Beat, events []Event) (results <-chan error, followers int, arrival <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, end := range endings {
-		events[end.at].ID = s.goodbyes.add(events[end.at].Data, end.intro, s.clock.Now())
-	}
+	s.goodbyes.keep(beats, events, s.clock.Now())
 	done := make(chan error, len(s.outboxes))
 	for _, o := range s.outboxes {
-		o.put(parcel{events, done})
+		o.put(batch{events, done})
 	}
 	return done, len(s.outboxes), s.arrival
 }
@@ -177,7 +160,7 @@ func (s *Sender) join(cursor string) *outbox {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o := newOutbox()
-	o.put(parcel{s.goodbyes.after(cursor, s.clock.Now()), make(chan error, 1)})
+	o.put(batch{s.goodbyes.after(cursor, s.clock.Now()), make(chan error, 1)})
 	s.outboxes = append(s.outboxes, o)
 	close(s.arrival)
 	s.arrival = make(chan struct{})

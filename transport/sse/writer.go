@@ -13,6 +13,7 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/tick"
+	"github.com/vitals/vitals/transport/internal/setting"
 )
 
 // WriterConfig configures a [Writer]. The zero value works.
@@ -31,7 +32,7 @@ type WriterConfig struct {
 }
 
 func (c WriterConfig) resolve() (WriterConfig, error) {
-	err := cmp.Or(checkDuration("Heartbeat", c.Heartbeat), checkDuration("WriteTimeout", c.WriteTimeout))
+	err := cmp.Or(setting.Duration("Heartbeat", c.Heartbeat), setting.Duration("WriteTimeout", c.WriteTimeout))
 	return WriterConfig{cmp.Or(c.Heartbeat, defaultHeartbeat), cmp.Or(c.WriteTimeout, 15*time.Second), tick.OrReal(c.Clock)}, err
 }
 

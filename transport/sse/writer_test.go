@@ -47,8 +47,8 @@ func TestWriterBeatsOnlyWhenIdle(t *testing.T) {
 
 func TestWriterRefusesBadSettings(t *testing.T) {
 	for want, cfg := range map[string]sse.WriterConfig{
-		"Heartbeat 5ns must be at least 1ms":    {Heartbeat: 5},
-		"WriteTimeout -1s must be at least 1ms": {WriteTimeout: -time.Second},
+		"Heartbeat 5ns must be zero or at least 1ms":    {Heartbeat: 5},
+		"WriteTimeout -1s must be zero or at least 1ms": {WriteTimeout: -time.Second},
 	} {
 		_, err := sse.NewWriter(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil), cfg)
 		testkit.ErrorIs(t, err, engine.ErrConfig, want)

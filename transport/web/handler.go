@@ -16,6 +16,9 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
+	"github.com/vitals/vitals/internal/refusal"
+	"github.com/vitals/vitals/transport"
 )
 
 // Config configures a [Handler]. The zero value works, for clients on the same
@@ -109,11 +112,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch {
 	case route == nil:
-		reply(w, http.StatusNotFound, problem{fmt.Sprintf("no route %.64q", r.URL.Path)})
+		reply(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no route %.64q", r.URL.Path)})
 	case route[method] == nil:
 		allow := strings.Join(slices.Sorted(maps.Keys(route)), ", ")
 		w.Header().Set("Allow", allow)
-		reply(w, http.StatusMethodNotAllowed, problem{fmt.Sprintf("method %.16q is not allowed here: want %s", r.Method, allow)})
+		reply(w, http.StatusMethodNotAllowed, problem{Error: fmt.Sprintf("method %.16q is not allowed here: want %s", r.Method, allow)})
 	default:
 		route[method](w, r)
 	}
@@ -162,7 +165,7 @@ func (h *Handler) limitWatch(w http.ResponseWriter, r *http.Request) {
 		defer func() { <-h.watchers }()
 	default:
 		w.Header().Set("Retry-After", "5")
-		reply(w, http.StatusServiceUnavailable, problem{fmt.Sprintf("too many watchers: the limit is %d", cap(h.watchers))})
+		reply(w, http.StatusServiceUnavailable, problem{Error: fmt.Sprintf("too many watchers: the limit is %d", cap(h.watchers))})
 		return
 	}
 	ctx, cancel := context.WithCancel(r.Context())
@@ -184,6 +187,10 @@ func (h *Handler) Close() {
 // A problem is the body of every answer that is not a success.
 type problem struct {
 	Error string `json:"error"`
+	// Reason names the kind of refusal, if it is one.
+	Reason string `json:"reason,omitempty"`
+	// Refusals lists the beats that were refused, if the others were taken.
+	Refusals []codec.Refusal `json:"refusals,omitempty"`
 }
 
 func reply[T any](w http.ResponseWriter, status int, body T) {
@@ -212,5 +219,11 @@ func refuse(w http.ResponseWriter, err error) {
 	case errors.Is(err, engine.ErrFull):
 		status = http.StatusTooManyRequests
 	}
-	reply(w, status, problem{err.Error()})
+	p := problem{Error: err.Error(), Reason: refusal.Name(err)}
+	if refused, ok := errors.AsType[transport.Refusals](err); ok && p.Reason != "" && len(refused) <= codec.MaxRefusals {
+		for _, id := range slices.Sorted(maps.Keys(refused)) {
+			p.Refusals = append(p.Refusals, codec.Describe(id, refused[id]))
+		}
+	}
+	reply(w, status, p)
 }

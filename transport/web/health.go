@@ -15,7 +15,7 @@ func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
 		if h.guard.checkToken(r) != nil {
 			err = errors.New("unhealthy; send the token for the reason")
 		}
-		reply(w, http.StatusServiceUnavailable, problem{err.Error()})
+		reply(w, http.StatusServiceUnavailable, problem{Error: err.Error()})
 		return
 	}
 	reply(w, http.StatusOK, struct {

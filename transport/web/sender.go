@@ -15,8 +15,14 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/refusal"
 	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/wire"
+)
+
+const (
+	maxRequest = 256 << 10 // bytes; so few beats that the monitor can list every refusal
+	maxAnswer  = 16 << 20
 )
 
 // A Sender posts beats to a [Handler]. It holds nothing that needs closing.
@@ -48,7 +54,7 @@ func NewSender(url string, client *http.Client) (*Sender, error) {
 // match [engine.ErrForbidden]. When no monitor answers, or it is shutting down,
 // the error matches [transport.ErrDisconnected].
 func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
-	messages, err := wire.Encode(beats, wire.MaxMessage)
+	messages, err := wire.Encode(beats, maxRequest)
 	for _, message := range messages {
 		if err = errors.Join(err, s.post(ctx, message)); errors.Is(err, transport.ErrDisconnected) {
 			break
@@ -82,13 +88,32 @@ func (s *Sender) post(ctx context.Context, message []byte) error {
 	if resp.StatusCode == http.StatusNoContent { // a 200 may be a proxy's login page
 		return nil
 	}
+	return s.explain(resp)
+}
+
+// explain undoes refuse. A proxy may have answered in the monitor's place.
+func (s *Sender) explain(resp *http.Response) error {
 	var p problem
-	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&p) // without one, the status must do
-	answer := fmt.Sprintf("%s answered %d %s", s.host, resp.StatusCode, http.StatusText(resp.StatusCode))
-	if p.Error != "" {
-		answer += fmt.Sprintf(": %.300q", p.Error)
+	_ = json.NewDecoder(io.LimitReader(resp.Body, maxAnswer)).Decode(&p) // without one, the status must do
+	because := func(reason, text string) error {
+		answer := fmt.Sprintf("%s answered %d %s", s.host, resp.StatusCode, http.StatusText(resp.StatusCode))
+		if text != "" {
+			answer += fmt.Sprintf(": %.300q", text)
+		}
+		return fmt.Errorf("%w: %s", cmp.Or(refusal.Cause(reason), statusCauses[resp.StatusCode], transport.ErrDisconnected), answer)
 	}
-	return fmt.Errorf("%w: %s", causeOf(resp.StatusCode, p), answer)
+	var refused transport.Refusals
+	for _, r := range p.Refusals {
+		refused.Add(r.ID, because(r.Reason, r.Message))
+	}
+	return cmp.Or(refused.Err(), because(p.Reason, p.Error))
+}
+
+// statusCauses are the refusals that a proxy can make too.
+var statusCauses = map[int]error{
+	http.StatusUnauthorized:          engine.ErrForbidden,
+	http.StatusForbidden:             engine.ErrForbidden,
+	http.StatusRequestEntityTooLarge: engine.ErrTooLarge,
 }
 
 // avoidOldConnection keeps req, or else the next, off a connection that may have died
@@ -100,20 +125,4 @@ func (s *Sender) avoidOldConnection(req *http.Request) {
 	}
 	s.client.CloseIdleConnections()
 	req.Close = true // in case it was not idle, or the client's transport is wrapped
-}
-
-// causeOf undoes refuse. A proxy may have answered in the monitor's place.
-func causeOf(status int, p problem) error {
-	for _, cause := range []error{engine.ErrBadID, engine.ErrMalformed, engine.ErrFull} {
-		if strings.HasPrefix(p.Error, cause.Error()+":") {
-			return cause
-		}
-	}
-	switch status {
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return engine.ErrForbidden
-	case http.StatusRequestEntityTooLarge:
-		return engine.ErrTooLarge
-	}
-	return transport.ErrDisconnected
 }

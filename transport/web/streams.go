@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/internal/codec"
 )
 
 const (
@@ -121,7 +121,7 @@ func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	b, err := wire.DecodeJSON(body)
+	b, err := codec.DecodeJSON(body)
 	if err != nil {
 		return err
 	}
@@ -157,5 +157,5 @@ func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
 }
 
 func noStream(w http.ResponseWriter, r *http.Request) {
-	reply(w, http.StatusNotFound, problem{fmt.Sprintf("no stream %.64q", pathID(r))})
+	reply(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no stream %.64q", pathID(r))})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/sse"
 	"github.com/vitals/vitals/transport/wire"
 )
@@ -30,8 +31,8 @@ func TestWatchParameters(t *testing.T) {
 	eng, h := watchHandler(t)
 	srv := httptest.NewServer(h)
 	defer srv.Close()
-	start, _ := wire.WatchRequest{SinceRev: new(uint64(0))}.Place(eng)
-	afterA, _ := wire.WatchRequest{SinceRev: new(uint64(1))}.Place(eng)
+	start, _ := watch.FirstCursor(eng, wire.WatchRequest{SinceRev: new(uint64(0))})
+	afterA, _ := watch.FirstCursor(eng, wire.WatchRequest{SinceRev: new(uint64(1))})
 
 	for _, c := range []struct{ query, lastEventID, want string }{
 		{"", "", "snapshot a b"},

@@ -2,13 +2,7 @@ package wire
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"hash/fnv"
 	"iter"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/vitals/vitals/engine"
 )
@@ -52,26 +46,23 @@ type Snapshot struct {
 // ledger holds, and sends another whenever its reader has fallen behind the ledger.
 func Feed(ctx context.Context, eng *engine.Engine, req WatchRequest) iter.Seq[[]Frame] {
 	return func(yield func([]Frame) bool) {
-		rev, placed := req.start(eng)
+		r := eng.NewReader(engine.ReaderConfig{Cursor: req.Cursor, SinceRev: req.SinceRev, OmitStreams: req.OmitStreams})
 		for ctx.Err() == nil {
-			if !placed {
-				snap := req.snapshot(eng)
-				for frame := range req.parts(eng, snap) {
+			update, err := r.Next(ctx)
+			if err != nil {
+				return
+			}
+			if snap := update.Snapshot; snap != nil {
+				for frame := range req.parts(snap, r.Cursor(snap.Rev)) {
 					if ctx.Err() != nil || !yield([]Frame{frame}) {
 						return
 					}
 				}
-				rev = snap.Rev
-			}
-			events, err := eng.Changes(ctx, rev)
-			if placed = !errors.Is(err, engine.ErrRevision); placed && err != nil {
-				return
 			}
 			var frames []Frame
-			for i := range events {
-				ev := &events[i]
-				if rev = ev.Rev; ev.Stream.ID == "" || req.wants(&ev.Stream) {
-					frames = append(frames, Frame{Event: ev, Cursor: cursor(eng, rev)})
+			for i := range update.Events {
+				if ev := &update.Events[i]; ev.Stream.ID == "" || req.wants(&ev.Stream) {
+					frames = append(frames, Frame{Event: ev, Cursor: r.Cursor(ev.Rev)})
 				}
 			}
 			if frames != nil && !yield(frames) {
@@ -81,54 +72,12 @@ func Feed(ctx context.Context, eng *engine.Engine, req WatchRequest) iter.Seq[[]
 	}
 }
 
-// cursor seals a revision with a hash of it and the engine's life, so that a
-// damaged cursor cannot pass for another revision's.
-func cursor(eng *engine.Engine, rev uint64) string {
-	seal := fnv.New64a()
-	fmt.Fprint(seal, eng.Life(), rev)
-	return fmt.Sprintf("%x-%016x", rev, seal.Sum64())
-}
-
-// start returns the revision that req names, if it names one of this life of eng.
-func (req WatchRequest) start(eng *engine.Engine) (rev uint64, ok bool) {
-	if req.Cursor == "" && req.SinceRev != nil {
-		return *req.SinceRev, true
-	}
-	digits, _, _ := strings.Cut(req.Cursor, "-")
-	rev, err := strconv.ParseUint(digits, 16, 64)
-	return rev, err == nil && req.Cursor == cursor(eng, rev)
-}
-
-// Place returns the cursor of the place that req names, if eng's ledger holds it.
-// Otherwise the feed will start with a snapshot.
-func (req WatchRequest) Place(eng *engine.Engine) (string, bool) {
-	rev, ok := req.start(eng)
-	if !ok {
-		return "", false
-	}
-	now, cancel := context.WithCancel(context.Background())
-	cancel() // so that Changes does not wait
-	if _, err := eng.Changes(now, rev); errors.Is(err, engine.ErrRevision) {
-		return "", false
-	}
-	return cursor(eng, rev), true
-}
-
 func (req WatchRequest) wants(s *engine.Stream) bool {
 	return req.Owner == "" || s.Labels["owner"] == req.Owner
 }
 
-func (req WatchRequest) snapshot(eng *engine.Engine) engine.Snapshot {
-	if !req.OmitStreams {
-		return eng.Snapshot()
-	}
-	// Sight is read after the revision, so the events that follow can only confirm it.
-	rev := eng.Stats().Rev
-	return engine.Snapshot{Rev: rev, Sight: eng.Sight(), Streams: slices.Values([]engine.Stream{})}
-}
-
-// parts cuts snap into frames.
-func (req WatchRequest) parts(eng *engine.Engine, snap engine.Snapshot) iter.Seq[Frame] {
+// parts cuts snap into frames, the last of which carries cursor.
+func (req WatchRequest) parts(snap *engine.Snapshot, cursor string) iter.Seq[Frame] {
 	const limit = 63 << 10 // the rest is for the frame's own fields
 	return func(yield func(Frame) bool) {
 		part, size := &Snapshot{Rev: snap.Rev, First: true, Streams: []engine.Stream{}}, 0
@@ -156,7 +105,7 @@ func (req WatchRequest) parts(eng *engine.Engine, snap engine.Snapshot) iter.Seq
 			part.Streams = append(part.Streams, s)
 		}
 		part.Last = true
-		yield(Frame{Snapshot: part, Cursor: cursor(eng, snap.Rev)})
+		yield(Frame{Snapshot: part, Cursor: cursor})
 	}
 }
 

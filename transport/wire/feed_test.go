@@ -17,6 +17,7 @@ import (
 	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -59,7 +60,7 @@ func briefFrames(frames []wire.Frame) []string {
 
 func cursorAt(tb testing.TB, eng *engine.Engine, rev uint64) string {
 	tb.Helper()
-	cursor, ok := wire.WatchRequest{SinceRev: &rev}.Place(eng)
+	cursor, ok := watch.FirstCursor(eng, wire.WatchRequest{SinceRev: &rev})
 	testkit.Equal(tb, ok, true)
 	return cursor
 }
@@ -92,7 +93,7 @@ func TestFeedStartsWhereAskedOrWithASnapshot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			frames := wholeFeed(eng, c.req)
 			testkit.Equal(t, briefFrames(frames), c.want)
-			_, placed := c.req.Place(eng)
+			placed := !eng.NewReader(engine.ReaderConfig{Cursor: c.req.Cursor, SinceRev: c.req.SinceRev}).Behind()
 			testkit.Equal(t, placed, len(frames) == 0 || frames[0].Event != nil)
 		})
 	}

@@ -1,35 +1,14 @@
-package wire
+package codec
 
 import (
-	"errors"
 	"fmt"
 	"math"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport"
 )
-
-// Encode returns the messages that carry beats, in order: JSON for a single beat,
-// and otherwise protobuf batches of at most limit bytes. It leaves out the beats
-// that a monitor would refuse, and returns their errors along with the rest.
-func Encode(beats []engine.Beat, limit int) ([][]byte, error) {
-	if len(beats) == 1 {
-		data, err := EncodeJSON(beats[0])
-		if err != nil {
-			return nil, err
-		}
-		if len(data) <= min(limit, MaxMessage) {
-			return [][]byte{data}, nil
-		}
-	}
-	batches, err := EncodeBatches(beats, limit)
-	messages := make([][]byte, len(batches))
-	for i, batch := range batches {
-		messages[i] = batch.Data
-	}
-	return messages, err
-}
 
 // A Batch is a protobuf message, and the places of its beats among those given.
 type Batch struct {
@@ -37,23 +16,24 @@ type Batch struct {
 	Indexes []int
 }
 
-// EncodeBatches is Encode for transports that carry only protobuf.
+// EncodeBatches returns batches of at most limit bytes, and the refusals of the
+// beats that it has left out.
 func EncodeBatches(beats []engine.Beat, limit int) ([]Batch, error) {
 	const typical = 64 // bytes in a beat
 	limit = min(limit, MaxMessage)
 	var batches []Batch
-	var errs []error
+	var refused transport.Refusals
 	body := make([]byte, 0, 256)
 	for i := range beats {
 		b, err := beats[i].Normalize()
 		if err != nil {
-			errs = append(errs, err)
+			refused.Add(beats[i].ID, err)
 			continue
 		}
 		body = appendBeat(body[:0], &b)
 		size := 1 + protowire.SizeBytes(len(body))
 		if size > limit {
-			errs = append(errs, fmt.Errorf("%w: the beat of %q has %d bytes; the limit is %d", engine.ErrTooLarge, b.ID, size, limit))
+			refused.Add(b.ID, fmt.Errorf("%w: the beat of %q has %d bytes; the limit is %d", engine.ErrTooLarge, b.ID, size, limit))
 			continue
 		}
 		if n := len(batches); n == 0 || len(batches[n-1].Data)+size > limit {
@@ -64,7 +44,7 @@ func EncodeBatches(beats []engine.Beat, limit int) ([]Batch, error) {
 		last.Data = protowire.AppendBytes(append(last.Data, byte(tagBeat)), body)
 		last.Indexes = append(last.Indexes, i)
 	}
-	return batches, errors.Join(errs...)
+	return batches, refused.Err()
 }
 
 func appendBeat(out []byte, b *engine.Beat) []byte {

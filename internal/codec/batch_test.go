@@ -1,4 +1,4 @@
-package wire_test
+package codec_test
 
 import (
 	"maps"
@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
@@ -45,7 +46,7 @@ func generated(data []byte) (beats []engine.Beat, err error) {
 }
 
 func decodeBatch(data []byte) (beats []engine.Beat, err error) {
-	err = wire.DecodeBatch(data, func(run []engine.Beat) {
+	err = codec.DecodeBatch(data, func(run []engine.Beat) {
 		for _, b := range run {
 			b.Labels, b.Gauges = maps.Clone(b.Labels), maps.Clone(b.Gauges)
 			beats = append(beats, b)
@@ -56,7 +57,7 @@ func decodeBatch(data []byte) (beats []engine.Beat, err error) {
 
 func TestBatchesAreWrittenAsTheSchemaSays(t *testing.T) {
 	want := slices.Repeat(samples, 200)
-	batches, err := wire.EncodeBatches(want, 64<<10)
+	batches, err := codec.EncodeBatches(want, 64<<10)
 	testkit.Must(t, err)
 	testkit.Equal(t, len(batches), 2)
 	var theirs, ours []engine.Beat
@@ -81,7 +82,7 @@ func TestOneBrokenActivityDoesNotLoseABatch(t *testing.T) {
 func FuzzBatch(f *testing.F) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for _, b := range samples {
-		batches, err := wire.EncodeBatches([]engine.Beat{b, {ID: "after"}}, wire.MaxMessage)
+		batches, err := codec.EncodeBatches([]engine.Beat{b, {ID: "after"}}, wire.MaxMessage)
 		testkit.Must(f, err)
 		f.Add(batches[0].Data)
 		for range 30 {

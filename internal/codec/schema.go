@@ -1,11 +1,10 @@
-// Package wire holds the codecs that transports share.
+// Package codec writes and reads the messages that package wire describes, and
+// gives their beats to an engine.
 //
-// A message is empty (a bare beat), one JSON beat, or a protobuf batch. The schema
-// is vitalspb/vitals.proto. Beats are written and read straight from and to the
-// engine's, and tests hold that to the generated code: going through it costs more
-// than all the rest of a beat's journey, and it refuses a whole batch for one
-// activity that is not UTF-8.
-package wire
+// Beats go straight from and to the engine's type, and tests hold that to the code
+// generated from vitals.proto. Going through that code costs more than all the rest
+// of a beat's journey, and it refuses a whole batch for one activity that is not UTF-8.
+package codec
 
 import (
 	"math"

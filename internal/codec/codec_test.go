@@ -1,4 +1,4 @@
-package wire_test
+package codec_test
 
 import (
 	"encoding/json"
@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
@@ -22,19 +23,13 @@ var fullBeat = engine.Beat{
 	Labels: map[string]string{"owner": "payments"}, Gauges: map[string]float64{"buffered_events": 3},
 }
 
-func ExampleEncodeJSON() {
-	data, err := wire.EncodeJSON(engine.Beat{ID: "billing-7", Progress: 40, Interval: 5 * time.Second})
-	fmt.Println(string(data), err)
-	// Output: {"id":"billing-7","interval_ms":5000,"progress_counter":40} <nil>
-}
-
 func decodeAll(t *testing.T, messages [][]byte) (beats []engine.Beat) {
 	t.Helper()
 	for _, m := range messages {
 		got, err := decodeBatch(m)
 		if len(m) == 0 || m[0] != 0x12 {
 			got = make([]engine.Beat, 1)
-			got[0], err = wire.DecodeJSON(m)
+			got[0], err = codec.DecodeJSON(m)
 		}
 		testkit.Must(t, err)
 		beats = append(beats, got...)
@@ -131,7 +126,7 @@ func FuzzJSON(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, message []byte) {
-		got, err := wire.DecodeJSON(message)
+		got, err := codec.DecodeJSON(message)
 		if err != nil && !errors.Is(err, engine.ErrMalformed) {
 			t.Fatal(err)
 		}

@@ -1,0 +1,54 @@
+package codec
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/vitals/vitals/engine"
+)
+
+var errTooLarge = fmt.Errorf("%w: the message has over %d bytes", engine.ErrTooLarge, MaxMessage)
+
+// Decode is DecodeBatch for a message of any form.
+func Decode(message []byte, take func([]engine.Beat)) (err error) {
+	if len(message) > 0 && message[0] == byte(tagBeat) {
+		return DecodeBatch(message, take)
+	}
+	beats := runs.Get().(*run)
+	defer runs.Put(beats)
+	if beats[0], err = DecodeJSON(message); err == nil {
+		take(beats[:1])
+	}
+	return err
+}
+
+// A run is room for some of a batch. Reusing it, maps and all, is what keeps steady
+// beats from allocating.
+type run [64]engine.Beat
+
+var runs = sync.Pool{New: func() any { return new(run) }}
+
+// DecodeBatch reads a protobuf batch and calls take with its beats, some at a time.
+// They and their maps are valid only until take returns, and no two share a map.
+// It fails with [engine.ErrTooLarge] or, having given the beats before the damage,
+// with [engine.ErrMalformed]. It leaves other checks to the engine.
+func DecodeBatch(message []byte, take func([]engine.Beat)) error {
+	if len(message) > MaxMessage {
+		return errTooLarge
+	}
+	beats := runs.Get().(*run)
+	defer runs.Put(beats)
+	s := scanner{data: message, copied: string(message)}
+	for n := len(beats); n == len(beats); {
+		for n = 0; n < len(beats) && s.next(&beats[n]); {
+			n++
+		}
+		if n > 0 {
+			take(beats[:n])
+		}
+	}
+	if s.broken {
+		return fmt.Errorf("%w: the batch is not valid protobuf", engine.ErrMalformed)
+	}
+	return nil
+}

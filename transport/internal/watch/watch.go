@@ -1,0 +1,46 @@
+// Package watch holds what the ledger feeds of SSE and gRPC share.
+package watch
+
+import (
+	"fmt"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/wire"
+)
+
+// FirstCursor returns the cursor that stands for req's bare revision, if it has one
+// that the ledger holds. The revision may mean something else after a restart, so a
+// feed hands this over at once, for the client to come back with.
+func FirstCursor(eng *engine.Engine, req wire.WatchRequest) (cursor string, ok bool) {
+	if req.Cursor != "" || req.SinceRev == nil {
+		return "", false
+	}
+	r := eng.NewReader(engine.ReaderConfig{SinceRev: req.SinceRev})
+	return r.Cursor(*req.SinceRev), !r.Behind()
+}
+
+// An Assembler puts the parts of snapshots together. The zero value is ready to use.
+type Assembler struct {
+	partial *wire.Snapshot
+}
+
+// Add returns the event or whole snapshot that f completes, or else the zero Frame.
+func (a *Assembler) Add(f wire.Frame) (wire.Frame, error) {
+	switch part, whole := f.Snapshot, a.partial; {
+	case part == nil:
+		return f, nil
+	case part.First:
+		a.partial = part
+	case whole == nil || whole.Rev != part.Rev:
+		return wire.Frame{}, fmt.Errorf("the first part of revision %d is missing", part.Rev)
+	default:
+		whole.Sources = append(whole.Sources, part.Sources...)
+		whole.Streams = append(whole.Streams, part.Streams...)
+		whole.Last = part.Last
+	}
+	if !a.partial.Last {
+		return wire.Frame{}, nil
+	}
+	f.Snapshot, a.partial = a.partial, nil
+	return f, nil
+}

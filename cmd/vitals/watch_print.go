@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/catchup"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -43,40 +44,19 @@ func (p *watchPrinter) print(frame wire.Frame) error {
 			*p.last, snap.Rev)
 	}
 	p.last = new(snap.Rev)
-	for _, ev := range p.news(snap) {
+	table := engine.Snapshot{Rev: snap.Rev, Sight: snap.Sources, Streams: slices.Values(snap.Streams)}
+	printed := catchup.Known{
+		Source: func(s engine.Sight) bool { return p.blind[s.Source] == s.Blind },
+		Stream: func(s engine.Stream) bool { return p.streams[s.ID] == watchVerdict{s.State, s.Incarnation} },
+		IDs:    maps.Keys(p.streams),
+		Last:   func(id string) engine.Stream { return engine.Stream{ID: id, State: p.streams[id].state} },
+	}
+	for ev := range printed.Events(table, time.Now().UTC()) {
 		if err := p.line(ev); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// news returns the events that lead from what has been printed to snap.
-func (p *watchPrinter) news(snap *wire.Snapshot) []engine.Event {
-	var events []engine.Event
-	now := time.Now().UTC() // for what a snapshot does not date
-	add := func(ev engine.Event) {
-		if ev.Rev = snap.Rev; ev.Time.IsZero() {
-			ev.Time = now
-		}
-		events = append(events, ev)
-	}
-	for _, s := range snap.Sources {
-		if s.Blind != p.blind[s.Source] {
-			add(engine.Event{Cause: engine.CauseSnapshot, Source: s.Source, Blind: s.Blind, Reason: s.Reason})
-		}
-	}
-	gone := maps.Clone(p.streams)
-	for _, s := range snap.Streams {
-		delete(gone, s.ID)
-		if p.streams[s.ID] != (watchVerdict{s.State, s.Incarnation}) {
-			add(engine.Event{Time: s.Since, Cause: engine.CauseSnapshot, To: s.State, Stream: s})
-		}
-	}
-	for _, id := range slices.Sorted(maps.Keys(gone)) {
-		add(engine.Event{Cause: engine.CauseForgotten, From: gone[id].state, Stream: engine.Stream{ID: id, State: gone[id].state}})
-	}
-	return events
 }
 
 func (p *watchPrinter) line(ev engine.Event) error {

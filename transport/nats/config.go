@@ -6,13 +6,12 @@
 package vitalsnats
 
 import (
-	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/transport/nats/internal/subjects"
 )
 
 // Config configures a [Sender] or a [Receiver]. The zero value works. A Sender
@@ -35,8 +34,9 @@ type Config struct {
 	// Interval is how often the senders beat that do not declare it.
 	Interval time.Duration
 
-	// PublishEvents has the receiver publish each of the engine's events; see
-	// [Config.EventMsg]. Set it on one receiver only.
+	// PublishEvents has the receiver publish the JSON of each of the engine's events
+	// on Prefix.event.<token>, or on Prefix.event.$source if it is not about a
+	// stream. Set it on one receiver only.
 	PublishEvents bool
 
 	// Name is the name of the receiver's source. Empty means "nats", followed by
@@ -45,11 +45,4 @@ type Config struct {
 }
 
 // prefix returns the checked prefix.
-func (c Config) prefix() (string, error) {
-	prefix := cmp.Or(c.Prefix, "vitals")
-	p, err := parsePattern("Prefix", prefix)
-	if err == nil && p.hasWildcard() {
-		err = fmt.Errorf("%w: Prefix %q must not have a wildcard", engine.ErrConfig, prefix)
-	}
-	return prefix, err
-}
+func (c Config) prefix() (string, error) { return subjects.Prefix(c.Prefix) }

@@ -11,41 +11,22 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/throttle"
+	"github.com/vitals/vitals/transport/nats/internal/subjects"
 )
-
-// sourceToken is the token for events about sources. No id encodes to it.
-const sourceToken = "$source"
-
-// EventMsg returns the message in which an event is published: its JSON, on
-// Prefix.event.<token>, or on Prefix.event.$source if it is not about a stream.
-func (c Config) EventMsg(ev engine.Event) (*nats.Msg, error) {
-	prefix, err := c.prefix()
-	if err != nil {
-		return nil, err
-	}
-	token := sourceToken
-	if ev.Stream.ID != "" {
-		// An id that an engine would not hold could make too long a subject.
-		if _, err := (engine.Beat{ID: ev.Stream.ID}).Normalize(); err != nil {
-			return nil, err
-		}
-		token = Token(ev.Stream.ID)
-	}
-	data, err := json.Marshal(ev)
-	if err != nil {
-		return nil, err
-	}
-	return &nats.Msg{Subject: prefix + ".event." + token, Data: data}, nil
-}
 
 // publishEvents publishes events until stop, which first sends those already due.
 func publishEvents(nc *nats.Conn, cfg Config, events *engine.Subscription, log *slog.Logger) (stop func()) {
-	p := &publisher{nc: nc, cfg: cfg, log: log, old: violation(nc)}
+	prefix, _ := cfg.prefix() // Receive has checked it
+	p := &publisher{nc: nc, prefix: prefix, log: log, old: violation(nc)}
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for ev := range events.Events(ctx) {
-			p.awaitConnection(ctx)
+			// Events wait in the ledger. The client's buffer would overflow and lose them.
+			for nc.IsReconnecting() && ctx.Err() == nil {
+				time.Sleep(20 * time.Millisecond)
+			}
 			p.publish(ev)
 		}
 	})
@@ -63,27 +44,16 @@ func publishEvents(nc *nats.Conn, cfg Config, events *engine.Subscription, log *
 
 type publisher struct {
 	nc     *nats.Conn
-	cfg    Config
+	prefix string
 	log    *slog.Logger
-	old    error
-	logged time.Time
-}
-
-// awaitConnection leaves events in the ledger while the connection is down. There
-// they can be caught up on; the client's buffer would overflow and lose them.
-func (p *publisher) awaitConnection(ctx context.Context) {
-	for p.nc.IsReconnecting() && ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
+	old    error // the last denial seen
+	logs   throttle.Throttle
 }
 
 func (p *publisher) publish(ev engine.Event) {
-	msg, err := p.cfg.EventMsg(ev)
+	data, err := json.Marshal(ev)
 	if err == nil {
-		err = p.nc.PublishMsg(msg)
+		err = p.nc.Publish(subjects.Event(p.prefix, ev.Stream.ID), data)
 	}
 	// A denial comes back later, so this one is of an earlier event.
 	denial := denied(p.nc, p.old, ".event.")
@@ -94,8 +64,10 @@ func (p *publisher) publish(ev engine.Event) {
 }
 
 func (p *publisher) report(err error) {
-	if err != nil && time.Since(p.logged) > time.Minute {
-		p.logged = time.Now()
-		p.log.Warn("vitals: cannot publish events", "error", err)
+	if err == nil {
+		return
+	}
+	if skipped, ok := p.logs.Allow(time.Now()); ok {
+		p.log.Warn("vitals: cannot publish events", "error", err, "not_logged", skipped)
 	}
 }

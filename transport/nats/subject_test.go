@@ -31,9 +31,9 @@ func FuzzSubjects(f *testing.F) {
 		f.Add(s)
 	}
 	f.Fuzz(func(t *testing.T, s string) {
-		if p, err := parsePattern("Subject", s); err == nil {
+		if _, err := parsePattern("Subject", s); err == nil {
 			testkit.Equal(t, server.IsValidSubject(s), true)
-			testkit.Equal(t, server.IsValidLiteralSubject(s), !p.hasWildcard())
+			testkit.Equal(t, server.IsValidLiteralSubject(s), !strings.ContainsAny(s, "*>"))
 		}
 		if s == "" {
 			return

@@ -43,7 +43,7 @@ func burst(b *testing.B, nc *nats.Conn, cfg Config, n int) (storing, opening tim
 	eng := testkit.Engine(b, engine.Config{Interval: time.Hour})
 	st, err := Open(b.Context(), nc, eng, cfg)
 	testkit.Must(b, err)
-	stream, err := st.bucket.js.Stream(b.Context(), st.bucket.stream.Name)
+	stream, err := st.bucket.(*bucket).js.Stream(b.Context(), st.bucket.(*bucket).stream.Name)
 	testkit.Must(b, err)
 
 	began := time.Now()

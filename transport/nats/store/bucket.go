@@ -32,9 +32,9 @@ const (
 )
 
 var (
-	// errOutrun is a commit that the server refused because the lease had changed.
-	errOutrun  = errors.New("the lease has changed")
-	errLagging = errors.New("the copy of the bucket that answered is out of date")
+	// errLeaseChanged is a commit that the server refused because the lease had changed.
+	errLeaseChanged = errors.New("the lease has changed")
+	errLagging      = errors.New("the copy of the bucket that answered is out of date")
 )
 
 // A bucket is a key-value bucket, used through its stream because the key-value
@@ -71,16 +71,13 @@ func openBucket(ctx context.Context, nc *nats.Conn, cfg Config) (*bucket, error)
 		stream, err = createBucket(ctx, js, cfg)
 	}
 	if errors.Is(err, nats.ErrNoResponders) {
-		err = jetstream.ErrJetStreamNotEnabled
-	}
-	if err != nil {
+		return nil, jetstream.ErrJetStreamNotEnabled
+	} else if err != nil {
 		return nil, explain(nc, err)
 	}
 	b := &bucket{
 		nc: nc, js: js, stream: stream.CachedInfo().Config, prefix: "$KV." + cfg.Bucket + ".",
-		used:     stream.CachedInfo().State.LastSeq > 0,
-		patience: max(cfg.Lease/2, 2*time.Second),
-		markers:  (10 * cfg.Lease).Truncate(time.Second) + time.Second,
+		patience: cfg.patience(), markers: cfg.markerLife(), used: stream.CachedInfo().State.LastSeq > 0,
 	}
 	if b.stream.MaxAge != 0 || b.stream.MaxMsgsPerSubject != 1 || !b.stream.AllowDirect {
 		return nil, fmt.Errorf("%w: the bucket must have no TTL, a history of 1, and direct gets", engine.ErrConfig)
@@ -117,9 +114,9 @@ func (b *bucket) enableBatches(ctx context.Context) error {
 	return nil
 }
 
-// read visits, in order, the entries written after the given sequence number. Any
+// load visits, in order, the entries written after the given sequence number. Any
 // copy of the bucket may answer, so the newest ones can be missing.
-func (b *bucket) read(ctx context.Context, after uint64, visit func(e entry, seq uint64) error) error {
+func (b *bucket) load(ctx context.Context, after uint64, visit func(e entry, seq uint64) error) error {
 	// For each request of several entries a server walks all the keys, so those are
 	// few and large, and a follower that is nearly current makes none.
 	for began := time.Now(); ; {
@@ -214,7 +211,7 @@ func (b *bucket) commit(ctx context.Context, entries []entry, l lease, held uint
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		switch api.ErrorCode {
 		case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
-			return 0, errOutrun
+			return 0, errLeaseChanged
 		case codeBatchIncomplete:
 			return 0, fmt.Errorf("JetStream could not keep a batch, as happens when its disk is full: %w", api)
 		}
@@ -243,8 +240,8 @@ func (b *bucket) currentLease() (l lease, seq uint64, err error) {
 	return l, msg.Sequence, nil
 }
 
-// passing reports whether err is one that a cluster gives while it elects a leader.
-func passing(err error) bool {
+// electing reports whether err is one that a cluster gives while it elects a leader.
+func electing(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == codeUnavailable {
 		return true
 	}
@@ -259,7 +256,7 @@ func explain(nc *nats.Conn, err error) error {
 		return err
 	}
 	if denial := nc.LastError(); errors.Is(denial, nats.ErrPermissionViolation) {
-		return fmt.Errorf("no answer from JetStream: %w", denial)
+		err = denial
 	}
 	return fmt.Errorf("no answer from JetStream: %w", err)
 }

@@ -103,7 +103,7 @@ func TestTakeoverKeepsAJobThatWasExpectedAgain(t *testing.T) {
 	testkit.Must(t, a.Expect("failed"))
 	a.mu.Unlock()
 	b.settled(a)
-	time.Sleep(2 * a.store.cfg.Lease) // the leader has had time to store all that it heard
+	r.renewed(10) // the leader has had time to store all that it heard
 	a.stop()
 
 	b.announced()

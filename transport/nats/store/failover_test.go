@@ -215,7 +215,7 @@ func TestFailoverOnACluster(t *testing.T) {
 	a := r.startOn(cluster[1].Connect(), r.engine(engine.Config{}), cfg)
 	cfg.Name = "b"
 	b := r.startOn(cluster[2].Connect(), r.engine(engine.Config{}), cfg)
-	testkit.Equal(t, a.store.bucket.stream.Replicas, 3)
+	testkit.Equal(t, a.store.bucket.(*bucket).stream.Replicas, 3)
 
 	const n = maxBatch + 100
 	for i := range n {
@@ -225,7 +225,7 @@ func TestFailoverOnACluster(t *testing.T) {
 	b.announced()
 	testkit.Equal(t, len(b.Streams()), n)
 	_, err := a.store.bucket.commit(t.Context(), []entry{{key: streamKey("w0")}}, lease{}, a.store.mirror.leaseSeq)
-	testkit.ErrorIs(t, err, errOutrun)
+	testkit.ErrorIs(t, err, errLeaseChanged)
 	r.stored("w0", engine.Alive)
 }
 
@@ -302,7 +302,7 @@ func TestDeathAndReturnThatTheLeaderCouldNotAnnounceAreNotLost(t *testing.T) {
 
 	r.clock.Advance(16 * time.Second)
 	beat(engine.Beat{ID: "w"}, a, b)
-	time.Sleep(2 * a.store.cfg.Lease) // it goes on renewing its lease
+	r.renewed(10) // it goes on leading for two leases
 	a.kill()
 	b.announced("w timeout", "w revived")
 }

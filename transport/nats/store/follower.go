@@ -28,10 +28,9 @@ func (s *Store) requestSubject() string { return "_VITALS." + s.cfg.Bucket }
 
 // follow returns a term once it has won the lease, or nil when ctx ends or the
 // engine proves to be closed.
-func (s *Store) follow(ctx context.Context) *term {
+func (s *Store) follow(ctx context.Context) (t *term) {
 	var outage time.Time // when the store last failed
-	for sleep(ctx, s.cfg.period()) {
-		var t *term
+	for t == nil && sleep(ctx, s.cfg.period()) {
 		err := s.refresh(ctx)
 		switch {
 		case err != nil:
@@ -43,7 +42,7 @@ func (s *Store) follow(ctx context.Context) *term {
 			// So the holder gets its chance afterwards.
 			if _, _, err = s.bucket.currentLease(); err != nil {
 				outage = time.Now()
-			} else if time.Since(outage) > max(s.cfg.Lease, s.bucket.patience+s.cfg.period()) {
+			} else if time.Since(outage) > max(s.cfg.Lease, s.cfg.patience()+s.cfg.period()) {
 				t, err = s.takeOver(ctx)
 			}
 		default:
@@ -52,21 +51,18 @@ func (s *Store) follow(ctx context.Context) *term {
 		if errors.Is(err, engine.ErrClosed) {
 			break
 		}
-		if !errors.Is(err, errOutrun) && ctx.Err() == nil {
+		if !errors.Is(err, errLeaseChanged) && ctx.Err() == nil {
 			s.storing.set(err)
 		}
-		if t != nil {
-			return t
-		}
 	}
-	return nil
+	return t
 }
 
 // refresh catches up with the bucket and the ledger, and repeats here the calls
 // of Expect and Forget that the leader has stored.
 func (s *Store) refresh(ctx context.Context) error {
 	first, touched := s.mirror.records == nil, map[string]bool{}
-	err := s.mirror.update(ctx, s.bucket, touched)
+	err := s.mirror.update(ctx, s.bucket, s.cfg.markerLife(), touched)
 	s.readLedger(nil)
 	if first {
 		return err // restore is about to bring all of it
@@ -76,11 +72,11 @@ func (s *Store) refresh(ctx context.Context) error {
 	}
 	repeated := map[string]bool{}
 	for id := range touched {
-		r, stored := s.mirror.get(id)
+		r := s.mirror.get(id)
 		held, _ := s.eng.Stream(id)
 		switch {
 		case !s.cfg.Keep(id):
-		case !stored:
+		case !s.mirror.has(id):
 			s.eng.Forget(id)
 		case held.State == engine.Left:
 			// Expect would have it beat again, which is right only if the leader's did.
@@ -102,24 +98,16 @@ func (s *Store) expect(r record, opts ...engine.ExpectOption) error {
 // readLedger takes from the engine's new events what the leader may not know.
 // Repeated has the streams whose Expect came from the leader.
 func (s *Store) readLedger(repeated map[string]bool) {
-	noWait, cancel := context.WithCancel(context.Background())
-	cancel()
-	for {
-		events, err := s.eng.Changes(noWait, s.rev)
-		if errors.Is(err, engine.ErrRevision) {
-			snap := s.eng.Snapshot()
-			for st := range snap.Streams {
+	for update, err := s.ledger.Next(noWait); err == nil; update, err = s.ledger.Next(noWait) {
+		if update.Snapshot != nil {
+			for st := range update.Snapshot.Streams {
 				if st.Expected {
-					s.witness(engine.Event{Cause: engine.CauseExpected, Stream: st}, false)
+					s.remember(engine.Event{Cause: engine.CauseExpected, Stream: st}, false)
 				}
 			}
-			s.rev = snap.Rev
-		} else if err != nil {
-			break
 		}
-		for _, ev := range events {
-			s.witness(ev, repeated[ev.Stream.ID])
-			s.rev = ev.Rev
+		for _, ev := range update.Events {
+			s.remember(ev, repeated[ev.Stream.ID])
 		}
 	}
 
@@ -129,7 +117,7 @@ func (s *Store) readLedger(repeated map[string]bool) {
 	s.recent = slices.Delete(s.recent, 0, max(n, len(s.recent)-s.eng.Config().LedgerSize))
 }
 
-func (s *Store) witness(ev engine.Event, repeated bool) {
+func (s *Store) remember(ev engine.Event, repeated bool) {
 	st := ev.Stream
 	if st.ID == "" || !s.cfg.Keep(st.ID) {
 		return
@@ -139,7 +127,7 @@ func (s *Store) witness(ev engine.Event, repeated bool) {
 	case ev.Cause == engine.CauseExpected:
 		// The mirror cannot tell whether the leader awaits this run or the one before.
 		awaited := ev.To == engine.Pending && !repeated
-		if r, _ := s.mirror.get(st.ID); awaited || !r.sameSettings(st) || queued() {
+		if awaited || !s.mirror.get(st.ID).sameSettings(st) || queued() {
 			s.pending = append(s.pending, request{record: recordOf(st, "")})
 		}
 		if awaited {
@@ -147,21 +135,13 @@ func (s *Store) witness(ev engine.Event, repeated bool) {
 		}
 	case ev.Cause == engine.CauseForgotten:
 		s.recent = slices.DeleteFunc(s.recent, func(o observation) bool { return o.stream.ID == st.ID })
-		if !s.expired(ev) && (s.mirror.has(st.ID) || queued()) {
+		// What the engine forgets by itself is for the leader's engine to decide.
+		if !ev.Evicted && (s.mirror.has(st.ID) || queued()) {
 			s.pending = append(s.pending, request{recordOf(st, ""), true})
 		}
 	case ev.To != 0 || ev.Cause == engine.CauseRestarted:
 		s.recent = append(s.recent, observation{st, time.Now()})
 	}
-}
-
-// expired reports whether the engine forgot a stream by itself, for its age or to
-// make room. The leader's engine decides that for the store.
-func (s *Store) expired(ev engine.Event) bool {
-	cfg, st := s.eng.Config(), ev.Stream
-	age := ev.Time.Sub(st.Since)
-	return ev.Reason != "" ||
-		!st.Expected && (st.State == engine.Dead && age >= cfg.KeepDead || st.State == engine.Left && age >= cfg.KeepLeft)
 }
 
 // forward hands pending requests to the leader, as many as it can within limit.
@@ -172,11 +152,11 @@ func (s *Store) forward(ctx context.Context, limit time.Duration) error {
 		req := s.pending[0]
 		held, _ := s.eng.Stream(req.ID)
 		req.LastBeat = held.LastBeat
-		if _, err := s.bucket.nc.RequestWithContext(ctx, s.requestSubject(), encode(req)); err != nil {
+		if _, err := s.nc.RequestWithContext(ctx, s.requestSubject(), encode(req)); err != nil {
 			if sent > 0 {
 				return nil
 			}
-			return fmt.Errorf("pass %q on to the leader: %w", req.ID, explain(s.bucket.nc, err))
+			return fmt.Errorf("pass %q on to the leader: %w", req.ID, explain(s.nc, err))
 		}
 		s.pending = s.pending[1:]
 	}
@@ -186,7 +166,7 @@ func (s *Store) forward(ctx context.Context, limit time.Duration) error {
 // forwardLast hands over what is left when a follower closes.
 func (s *Store) forwardLast() error {
 	for s.readLedger(nil); len(s.pending) > 0; {
-		if err := s.forward(context.Background(), s.bucket.patience); err != nil {
+		if err := s.forward(context.Background(), s.cfg.patience()); err != nil {
 			return fmt.Errorf("%d changes were not stored: %w", len(s.pending), err)
 		}
 	}

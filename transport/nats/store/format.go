@@ -8,6 +8,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/vitals/vitals/engine"
 )
 
@@ -15,15 +17,10 @@ import (
 // misread, and keep reading testdata/v1.jsonl.
 const version = 1
 
-const (
-	leaseKey     = "lease"
-	streamPrefix = "stream."
-)
+const leaseKey = "lease"
 
 // streamKey encodes an id in the few characters that a key may have.
-func streamKey(id string) string {
-	return streamPrefix + base64.RawURLEncoding.EncodeToString([]byte(id))
-}
+func streamKey(id string) string { return "stream." + base64.RawURLEncoding.EncodeToString([]byte(id)) }
 
 // A lease says who leads. Every commit rewrites it.
 type lease struct {
@@ -77,7 +74,7 @@ type record struct {
 	Stalled      time.Duration `json:"stalled_ns,omitzero"`
 	Error        string        `json:"error,omitzero"`
 
-	// Silence is there only between two leaders. See leaveSilences.
+	// Silence is there only between two leaders. See storeSilences.
 	Silence time.Duration `json:"silence_ns,omitzero"`
 }
 
@@ -113,22 +110,14 @@ func (r record) sameSettings(s engine.Stream) bool {
 	return r.Expected == s.Expected && r.Declared == s.Declared && maps.Equal(r.Labels, s.Labels)
 }
 
-type value interface {
-	lease | record | request
-	formatVersion() int
-}
-
-func (l lease) formatVersion() int  { return l.Version }
-func (r record) formatVersion() int { return r.Version }
-
-func encode[T value](v T) []byte {
+func encode[T lease | record | request | Event](v T) []byte {
 	data, _ := json.Marshal(v) // fails only for a year past 9999
 	return data
 }
 
-func decode[T value](data []byte) (v T, err error) {
+func decode[T lease | record | request](data []byte) (v T, err error) {
 	err = json.Unmarshal(data, &v)
-	switch got := v.formatVersion(); {
+	switch got := gjson.GetBytes(data, "v").Int(); {
 	case got > version:
 		return v, fmt.Errorf("it is in format %d, and this release reads up to %d: upgrade vitals", got, version)
 	case err == nil && got < 1:

@@ -79,7 +79,7 @@ func TestMissingRecordsAreNoticed(t *testing.T) {
 	beat(engine.Beat{ID: "kept"}, a)
 	beat(engine.Beat{ID: "lost"}, a)
 	a.stop()
-	stream, err := a.store.bucket.js.Stream(t.Context(), "KV_vitals")
+	stream, err := a.store.bucket.(*bucket).js.Stream(t.Context(), "KV_vitals")
 	testkit.Must(t, err)
 	for _, damage := range [][2]string{{streamKey("lost"), "1 of its 2 streams"}, {leaseKey, `lacks the key "lease"`}} {
 		testkit.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject("$KV.vitals."+damage[0])))

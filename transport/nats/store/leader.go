@@ -7,10 +7,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/catchup"
 )
 
 const (
@@ -20,14 +22,14 @@ const (
 	closeTimeout = 10 * time.Second
 )
 
-// A term is one spell as leader. A change is first noted in the mirror, then
+// A term is one period as leader. A change is first noted in the mirror, then
 // announced, and only then stored. So a crash can repeat an event but not lose
 // it, and the next leader derives the same id from the same stored record.
 type term struct {
 	*Store
 	writer *writer
-	first  bool            // the bucket has had no leader before
-	start  engine.Snapshot // the table at the takeover
+	first  bool          // the bucket has had no leader before
+	next   engine.Update // read from the ledger; at first, the table at the takeover
 
 	events  []Event           // noted, and not yet announced
 	changes map[string][]byte // their records
@@ -47,95 +49,76 @@ func (t *term) lead(stop context.Context) error {
 	defer stopWaiting()
 	defer context.AfterFunc(stop, stopWaiting)()
 
-	requests, subErr := t.bucket.nc.Subscribe(t.requestSubject(), t.serve)
+	from := t.next.Snapshot.Rev
+	requests, _ := t.nc.Subscribe(t.requestSubject(), t.serve) // both fail only on a closed connection
 	err := t.announceLedger(ctx, waiting)
-	if subErr == nil {
-		_ = requests.Unsubscribe() // fails only on a closed connection
-	}
+	_ = requests.Unsubscribe()
 	if err == nil {
-		t.leaveSilences()
+		t.storeSilences()
 	}
 
 	stored, unstored := t.writer.close()
-	t.rev = max(t.rev, stored)  // a follower passes on what is left
-	t.mirror.read = time.Time{} // it may be ahead of the bucket
+	t.ledger = t.readerAfter(max(from, stored)) // a follower passes on what is left
+	t.mirror.read = time.Time{}                 // it may be ahead of the bucket
 	t.leading.Store(false)
 	return errors.Join(err, unstored)
 }
 
 // announceLedger follows the ledger until it is at its end and waiting has ended.
 func (t *term) announceLedger(ctx, waiting context.Context) error {
-	rev, last := t.start.Rev, uint64(math.MaxUint64)
-	err := t.catchUp(ctx, waiting, t.start)
-	t.start, t.first = engine.Snapshot{}, false
-	for err == nil && rev < last {
-		if waiting.Err() != nil { // an engine that is still running must not keep Close waiting
-			last = min(last, t.eng.Stats().Rev)
+	for last := uint64(math.MaxUint64); ; {
+		var rev uint64
+		if snap := t.next.Snapshot; snap != nil {
+			if err := t.catchUp(ctx, waiting, *snap); err != nil {
+				return err
+			}
+			rev, t.first = snap.Rev, false
 		}
-		events, end := t.eng.Changes(waiting, rev)
-		if errors.Is(end, engine.ErrRevision) {
-			snap := t.eng.Snapshot()
-			rev, err = snap.Rev, t.catchUp(ctx, waiting, snap)
-			continue
-		}
-		if end != nil {
-			break
-		}
-		for _, ev := range events {
+		for _, ev := range t.next.Events {
 			t.note(ev)
 			rev = ev.Rev
 		}
-		err = t.settle(ctx, waiting, rev)
+		if waiting.Err() != nil { // an engine that is still running must not keep Close waiting
+			last = min(last, t.eng.Rev())
+		}
+		err := t.settle(ctx, waiting, rev)
+		if err != nil || rev >= last {
+			return err
+		}
+		if t.next, err = t.ledger.Next(waiting); err != nil {
+			return nil //nolint:nilerr // the ledger has been read to its end
+		}
 	}
-	return err
 }
 
-// catchUp announces and stores how the table differs from the mirror.
+// catchUp notes how the table differs from the mirror, and announces it in batches.
 func (t *term) catchUp(ctx, waiting context.Context, snap engine.Snapshot) error {
-	settle := func(least int, done uint64) error {
-		if len(t.events) < least {
-			return nil
-		}
-		for i := range t.events {
-			t.events[i].Rev = snap.Rev
-		}
-		return t.settle(ctx, waiting, done)
+	stored := catchup.Known{
+		Source: func(s engine.Sight) bool { return t.first && !s.Blind }, // what earlier leaders said is not stored
+		Stream: func(st engine.Stream) bool { return !t.cfg.Keep(st.ID) || t.mirror.agrees(st) },
+		IDs:    maps.Keys(t.mirror.records),
+		Last:   func(id string) engine.Stream { return t.mirror.get(id).stream() },
 	}
-	for _, s := range snap.Sight {
-		if s.Blind || !t.first {
-			t.note(engine.Event{Rev: snap.Rev, Time: t.now(), Cause: engine.CauseSnapshot, Source: s.Source, Blind: s.Blind, Reason: s.Reason})
+	for ev := range stored.Events(snap, t.now()) {
+		if ev.To == 0 {
+			t.note(ev)
+		} else {
+			t.noteDifference(ev.Stream, snap.Rev)
 		}
-	}
-	absent := make(map[string]struct{}, len(t.mirror.records))
-	for id := range t.mirror.records {
-		absent[id] = struct{}{}
-	}
-	for st := range snap.Streams {
-		delete(absent, st.ID)
-		if !t.cfg.Keep(st.ID) || t.mirror.agrees(st) {
-			continue
-		}
-		r, _ := t.mirror.get(st.ID)
-		t.noteDifference(r, st)
-		if err := settle(announceBatch, 0); err != nil {
-			return err
+		if len(t.events) >= announceBatch {
+			if err := t.settle(ctx, waiting, 0); err != nil {
+				return err
+			}
 		}
 	}
-	for id := range absent {
-		r, _ := t.mirror.get(id)
-		t.noteForgotten(r)
-		if err := settle(announceBatch, 0); err != nil {
-			return err
-		}
-	}
-	return settle(0, snap.Rev)
+	return nil
 }
 
 func (t *term) now() time.Time { return t.eng.Config().Clock.Now().UTC() }
 
-// noteDifference notes the event, if any, that leads from r to st.
-func (t *term) noteDifference(r record, st engine.Stream) {
-	ev := engine.Event{Time: t.now(), Stream: st}
+// noteDifference notes the event, if any, that leads from the mirror to st.
+func (t *term) noteDifference(st engine.Stream, rev uint64) {
+	r, ev := t.mirror.get(st.ID), engine.Event{Rev: rev, Time: t.now(), Stream: st}
 	if r.Incarnation != st.Incarnation {
 		ev.Replaced = r.Incarnation
 	}
@@ -151,13 +134,9 @@ func (t *term) noteDifference(r record, st engine.Stream) {
 	}
 	// Whoever pages once for a mass silence ignores the deaths that it marks.
 	if ev.To == engine.Dead && st.Mass && st.Since.Sub(t.mass) > st.Timeout {
-		t.note(engine.Event{Rev: st.Rev, Time: st.Since, Cause: engine.CauseMassSilence, Source: cmp.Or(st.Source, "engine"), Reason: "found on catching up"})
+		t.note(engine.Event{Rev: rev, Time: st.Since, Cause: engine.CauseMassSilence, Source: cmp.Or(st.Source, "engine"), Reason: "found on catching up"})
 	}
 	t.note(ev)
-}
-
-func (t *term) noteForgotten(r record) {
-	t.note(engine.Event{Time: t.now(), Cause: engine.CauseForgotten, From: r.State, Stream: r.stream()})
 }
 
 // note gives ev its id and applies it to the mirror.
@@ -167,15 +146,15 @@ func (t *term) note(ev engine.Event) {
 		if ev.Cause == engine.CauseMassSilence {
 			t.mass = ev.Time
 		}
-		t.events = append(t.events, Event{ev, hash(t.eng.Life(), ev.Cause.String()+" "+ev.Source, ev.Rev)})
+		t.events = append(t.events, Event{ev, hash(t.ledger.Cursor(ev.Rev), ev.Cause.String()+" "+ev.Source, 0)})
 		return
 	}
 	if !t.cfg.Keep(st.ID) {
 		return
 	}
 
-	r, known := m.get(st.ID)
-	if !known {
+	r := m.get(st.ID)
+	if !m.has(st.ID) {
 		r.Verdict = hash(m.lease.Origin, st.ID, *m.lease.era(st.ID))
 	}
 	var id string
@@ -185,14 +164,11 @@ func (t *term) note(ev engine.Event) {
 		*m.lease.era(st.ID)++
 		delete(m.records, st.ID)
 	case r.sameVerdict(st):
-		id = hash(t.eng.Life(), st.ID+" "+ev.Time.String(), ev.Rev)
+		id = hash(t.ledger.Cursor(ev.Rev), st.ID+" "+ev.Time.String(), 0)
 		m.put(recordOf(st, r.Verdict))
 	default:
 		id = hash(r.Verdict, st.State.String(), st.Incarnation)
 		m.put(recordOf(st, id))
-	}
-	if t.changes == nil {
-		t.changes = map[string][]byte{}
 	}
 	t.events, t.changes[st.ID] = append(t.events, Event{ev, id}), m.records[st.ID].value
 }
@@ -214,7 +190,7 @@ func (t *term) settle(ctx, waiting context.Context, rev uint64) error {
 			err = t.cfg.Announce(ctx, t.events)
 		}
 		if ctx.Err() == nil {
-			t.speaking.set(err)
+			t.announcing.set(err)
 		}
 		if err == nil {
 			break
@@ -225,6 +201,6 @@ func (t *term) settle(ctx, waiting context.Context, rev uint64) error {
 	}
 	t.mirror.lease.Streams = len(t.mirror.records)
 	t.writer.add(t.changes, t.mirror.lease, rev)
-	t.events, t.changes = nil, nil
+	t.events, t.changes = nil, map[string][]byte{}
 	return t.writer.held.Err()
 }

@@ -18,6 +18,7 @@ import (
 type mirror struct {
 	records map[string]packed // by id
 	lease   lease
+	used    bool // the bucket had been written to when it was opened
 
 	seq      uint64    // of the last entry read
 	leaseSeq uint64    // of the lease
@@ -39,13 +40,8 @@ var gistSeed = maphash.MakeSeed()
 
 // gist hashes what sameVerdict and sameSettings compare.
 func gist(s engine.Stream) uint64 {
-	type facts struct {
-		state       engine.State
-		incarnation uint64
-		expected    bool
-		declared    time.Duration
-	}
-	sum := maphash.Comparable(gistSeed, facts{s.State, s.Incarnation, s.Expected, s.Declared})
+	sum := maphash.Comparable(gistSeed, [3]uint64{uint64(s.State), s.Incarnation, uint64(s.Declared)})
+	sum += maphash.Comparable(gistSeed, s.Expected)
 	for name, value := range s.Labels {
 		sum += maphash.Comparable(gistSeed, [2]string{name, value})
 	}
@@ -65,12 +61,9 @@ func (m *mirror) put(r record) []byte {
 }
 
 // get returns the record of id, which is zero if there is none.
-func (m *mirror) get(id string) (r record, ok bool) {
-	p, ok := m.records[id]
-	if ok {
-		r, _ = decode[record](p.value) // it was checked on its way in
-	}
-	return r, ok
+func (m *mirror) get(id string) record {
+	r, _ := decode[record](m.records[id].value) // it was checked on its way in
+	return r
 }
 
 // lapsed reports whether the lease has run out. Only this replica's clock counts.
@@ -80,15 +73,15 @@ func (m *mirror) lapsed() bool {
 
 // update reads what is new in b, and marks in touched the streams that were
 // deleted or are expected.
-func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool) error {
+func (m *mirror) update(ctx context.Context, b backend, markerLife time.Duration, touched map[string]bool) error {
 	began := time.Now()
 	// Deletions that have expired unseen show only in a complete reading.
-	afresh := began.Sub(m.read) > b.markers/2
+	afresh := began.Sub(m.read) > markerLife/2
 	next := *m
 	if afresh {
-		next = mirror{records: map[string]packed{}}
+		next = mirror{records: map[string]packed{}, used: m.used}
 	}
-	err := b.read(ctx, next.seq, func(e entry, seq uint64) error {
+	err := b.load(ctx, next.seq, func(e entry, seq uint64) error {
 		if err := next.apply(e, seq, touched); err != nil {
 			return fmt.Errorf("%w: key %.400q: %w", ErrUnreadable, e.key, err)
 		}
@@ -125,10 +118,10 @@ func (m *mirror) update(ctx context.Context, b *bucket, touched map[string]bool)
 
 // checkWhole notices damage to a server's files, whose entries it skips in silence.
 // An entry after the lease, such as an operator's deletion, waives the check.
-func (m *mirror) checkWhole(b *bucket) error {
+func (m *mirror) checkWhole(b backend) error {
 	var missing string
 	switch n := len(m.records); {
-	case m.seq == 0 && b.used:
+	case m.seq == 0 && m.used:
 		missing = "all that was written to it"
 	case m.leaseSeq == 0 && n > 0:
 		missing = fmt.Sprintf("the key %q", leaseKey)
@@ -150,7 +143,7 @@ func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error)
 		}
 		return err
 	}
-	name, ours := strings.CutPrefix(e.key, streamPrefix)
+	name, ours := strings.CutPrefix(e.key, "stream.")
 	id, err := base64.RawURLEncoding.DecodeString(name)
 	if e.value == nil {
 		if m.has(string(id)) {

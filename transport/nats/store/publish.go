@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"sync"
 	"time"
@@ -12,17 +11,17 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
+	"github.com/vitals/vitals/transport/nats/internal/subjects"
 )
 
 // Publish returns a [Config.Announce] that publishes events on nc, on the subjects
-// of [vitalsnats.Config.EventMsg]. Use it in place of PublishEvents. An event's ID
+// of [vitalsnats.Config.PublishEvents], which it replaces. An event's ID
 // is in its JSON and in the header Nats-Msg-Id, by which a JetStream stream that
 // captures the events drops repeats.
 //
 // The stores of one engine can share it; news of a source then goes out once.
 func Publish(nc *nats.Conn, cfg vitalsnats.Config) func(context.Context, []Event) error {
-	p := &publisher{nc: nc, cfg: cfg, sent: map[topic]string{}}
-	return p.publish
+	return (&publisher{nc: nc, cfg: cfg, sent: map[topic]string{}}).publish
 }
 
 // A topic is one kind of news of one source.
@@ -42,6 +41,10 @@ type publisher struct {
 func (p *publisher) publish(ctx context.Context, events []Event) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	prefix, err := subjects.Prefix(p.cfg.Prefix)
+	if err != nil {
+		return err
+	}
 	if !p.nc.IsConnected() {
 		return nats.ErrDisconnected // the client would queue them, and send them when out of date
 	}
@@ -53,21 +56,14 @@ func (p *publisher) publish(ctx context.Context, events []Event) error {
 			}
 			sent[about] = ev.ID
 		}
-		msg, err := p.cfg.EventMsg(engine.Event{Stream: engine.Stream{ID: ev.Stream.ID}})
-		if err != nil {
-			return err
-		}
-		if msg.Data, err = json.Marshal(ev); err != nil {
-			return err
-		}
-		msg.Header = nats.Header{jetstream.MsgIDHeader: {ev.ID}}
+		msg := &nats.Msg{Subject: subjects.Event(prefix, ev.Stream.ID), Data: encode(ev), Header: nats.Header{jetstream.MsgIDHeader: {ev.ID}}}
 		if err := p.nc.PublishMsg(msg); err != nil {
 			return err
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	err := p.nc.FlushWithContext(ctx)
+	err = p.nc.FlushWithContext(ctx)
 	if err == nil {
 		p.sent = sent
 	}

@@ -124,7 +124,8 @@ func TestFailingStoreStopsNoVerdict(t *testing.T) {
 
 	r.srv.Stop()
 	testkit.Eventually(t, "the store fails", func() bool { return a.store.Err() != nil })
-	time.Sleep(a.store.cfg.Lease) // the hard case is a lease that has run out
+	failed := time.Now()
+	testkit.Eventually(t, "the lease has run out, which is the hard case", func() bool { return time.Since(failed) > a.store.cfg.Lease })
 	r.clock.Advance(16 * time.Second)
 	a.announced("w joined", "w timeout")
 
@@ -138,9 +139,9 @@ func TestFullStoreSaysSoAndCatchesUpOnceThereIsRoom(t *testing.T) {
 	r := newRig(t)
 	a := r.start("a")
 	limit := func(bytes int64) {
-		cfg := a.store.bucket.stream
+		cfg := a.store.bucket.(*bucket).stream
 		cfg.MaxBytes = bytes
-		_, err := a.store.bucket.js.UpdateStream(t.Context(), cfg)
+		_, err := a.store.bucket.(*bucket).js.UpdateStream(t.Context(), cfg)
 		testkit.Must(t, err)
 	}
 	limit(2000)

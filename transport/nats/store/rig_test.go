@@ -172,6 +172,18 @@ func (r *rig) stored(id string, state engine.State) {
 	})
 }
 
+// renewed waits until the leader has written its lease n more times.
+func (r *rig) renewed(n int) {
+	r.Helper()
+	kv, seen := r.kv(), map[uint64]bool{}
+	testkit.Eventually(r, "the lease is renewed", func() bool {
+		e, err := kv.Get(r.Context(), leaseKey)
+		testkit.Must(r, err)
+		seen[e.Revision()] = true
+		return len(seen) > n
+	})
+}
+
 // size returns how many entries the bucket holds, deletions included.
 func (r *rig) size() uint64 {
 	r.Helper()

@@ -10,27 +10,19 @@ import (
 // maxSilences keeps a shutdown quick: that many are stored in under a second.
 const maxSilences = 20_000
 
-// leaveSilences stores, for the next leader, how long the slow streams have been
+// storeSilences stores, for the next leader, how long the slow streams have been
 // silent. Otherwise a monitor that is deployed daily would never miss a nightly job.
-func (t *term) leaveSilences() {
+func (t *term) storeSilences() {
 	var silent []engine.Stream
-	keepLongest := func() {
-		slices.SortFunc(silent, func(a, b engine.Stream) int { return cmp.Compare(b.Silence, a.Silence) })
-		silent = silent[:min(len(silent), maxSilences)]
-	}
-	timeout := t.eng.Config().Timeout
-	for st := range t.eng.Snapshot().Streams {
-		if st.Silence > timeout && t.mirror.agrees(st) {
-			if silent = append(silent, st); len(silent) == 2*maxSilences {
-				keepLongest()
-			}
+	for st := range t.snapshot().Streams {
+		if st.Silence > t.eng.Config().Timeout && t.mirror.agrees(st) {
+			silent = append(silent, st)
 		}
 	}
-	keepLongest()
-
+	slices.SortFunc(silent, func(a, b engine.Stream) int { return cmp.Compare(b.Silence, a.Silence) })
 	changes := map[string][]byte{}
-	for _, st := range silent {
-		r, _ := t.mirror.get(st.ID)
+	for _, st := range silent[:min(len(silent), maxSilences)] {
+		r := t.mirror.get(st.ID)
 		r.Silence, r.LastBeat = st.Silence, st.LastBeat
 		changes[r.ID] = t.mirror.put(r)
 	}
@@ -44,7 +36,7 @@ func (t *term) clearSilences(l lease) {
 	changes := map[string][]byte{}
 	for id, p := range t.mirror.records {
 		if p.silent {
-			r, _ := t.mirror.get(id)
+			r := t.mirror.get(id)
 			r.Silence = 0
 			changes[id] = t.mirror.put(r)
 		}

@@ -22,11 +22,19 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/throttle"
 )
 
 // ErrUnreadable is a bucket that holds something which this release cannot read.
 // The bucket is left as it is.
 var ErrUnreadable = errors.New("unreadable store")
+
+// noWait is a context that has ended, with which a reader gives only what is ready.
+var noWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
 
 const (
 	// electionTime is how long Open waits for a cluster that is electing a leader.
@@ -93,22 +101,36 @@ func (c Config) resolve(timeout time.Duration) (Config, error) {
 // period is the time between a leader's renewals, and between a follower's reads.
 func (c Config) period() time.Duration { return c.Lease / 5 }
 
+// patience is how long to wait for one answer from a server.
+func (c Config) patience() time.Duration { return max(c.Lease/2, 2*time.Second) }
+
+// markerLife is how long a deletion stays visible to followers.
+func (c Config) markerLife() time.Duration { return (10 * c.Lease).Truncate(time.Second) + time.Second }
+
+// A backend holds the entries and the lease. See [bucket] for each method.
+type backend interface {
+	load(ctx context.Context, after uint64, visit func(e entry, seq uint64) error) error
+	commit(ctx context.Context, entries []entry, l lease, held uint64) (uint64, error)
+	currentLease() (l lease, seq uint64, err error)
+}
+
 // A Store ties one engine to a bucket.
 type Store struct {
 	eng    *engine.Engine
 	cfg    Config
-	bucket *bucket
+	nc     *nats.Conn
+	bucket backend
 	log    *slog.Logger
 
 	// These belong to Open, and then to the goroutine in run.
 	mirror  mirror
-	rev     uint64        // the ledger has been read up to here
+	ledger  *engine.Reader
 	recent  []observation // a follower's verdicts that the leader may have missed
 	pending []request     // what a follower has yet to pass on to the leader
 
-	leading           atomic.Bool
-	storing, speaking fault
-	close             func() error
+	leading             atomic.Bool
+	storing, announcing fault
+	close               func() error
 }
 
 // Open restores the bucket's streams to eng, and from then on stores eng's changes
@@ -120,12 +142,13 @@ func Open(ctx context.Context, nc *nats.Conn, eng *engine.Engine, cfg Config) (*
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{eng: eng, cfg: cfg, log: eng.Config().Logger.With("bucket", cfg.Bucket)}
+	s := &Store{eng: eng, cfg: cfg, nc: nc, log: eng.Config().Logger.With("bucket", cfg.Bucket)}
+	s.ledger = s.readerAfter(0)
 	s.storing = fault{log: s.log, what: "use the store"}
-	s.speaking = fault{log: s.log, what: "announce events"}
-	t, err := s.open(ctx, nc)
-	for began := time.Now(); passing(err) && time.Since(began) < electionTime && sleep(ctx, retryDelay); {
-		t, err = s.open(ctx, nc)
+	s.announcing = fault{log: s.log, what: "announce events"}
+	t, err := s.open(ctx)
+	for began := time.Now(); electing(err) && time.Since(began) < electionTime && sleep(ctx, retryDelay); {
+		t, err = s.open(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("bucket %s: %w", cfg.Bucket, err)
@@ -142,22 +165,24 @@ func Open(ctx context.Context, nc *nats.Conn, eng *engine.Engine, cfg Config) (*
 }
 
 // open returns the first term, or nil if another replica leads.
-func (s *Store) open(ctx context.Context, nc *nats.Conn) (t *term, err error) {
-	if s.bucket, err = openBucket(ctx, nc, s.cfg); err != nil {
+func (s *Store) open(ctx context.Context) (t *term, err error) {
+	b, err := openBucket(ctx, s.nc, s.cfg)
+	if err != nil {
 		return nil, err
 	}
+	s.bucket, s.mirror.used = b, b.used
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.bucket.enableBatches(ctx); err != nil {
+	if err := b.enableBatches(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.restore(); err != nil {
 		return nil, err
 	}
-	s.rev = s.eng.Stats().Rev // restoring is not news for the leader
+	s.ledger = s.readerAfter(s.eng.Rev()) // restoring is not news for the leader
 	if holder := s.mirror.lease.Holder; holder == "" || holder == s.cfg.Name {
-		if t, err = s.takeOver(ctx); !errors.Is(err, errOutrun) {
+		if t, err = s.takeOver(ctx); !errors.Is(err, errLeaseChanged) {
 			return t, err
 		}
 	}
@@ -167,7 +192,7 @@ func (s *Store) open(ctx context.Context, nc *nats.Conn) (t *term, err error) {
 
 // run leads and follows in turn.
 func (s *Store) run(ctx context.Context, t *term) error {
-	for {
+	for ; ; t = nil {
 		if t == nil {
 			if t = s.follow(ctx); t == nil {
 				return s.forwardLast()
@@ -177,7 +202,6 @@ func (s *Store) run(ctx context.Context, t *term) error {
 			return err
 		}
 		s.log.Warn("vitals: another replica has taken over")
-		t = nil
 	}
 }
 
@@ -187,7 +211,7 @@ func (s *Store) Leading() bool { return s.leading.Load() }
 
 // Err returns why changes are not being announced or stored, or why a follower
 // cannot read the bucket, or nil. The store keeps trying, and logs these too.
-func (s *Store) Err() error { return errors.Join(s.storing.get(), s.speaking.get()) }
+func (s *Store) Err() error { return errors.Join(s.storing.get(), s.announcing.get()) }
 
 // Close announces and stores the last changes, and gives up the lease so that
 // another replica takes over at once. It returns an error if it could not. To
@@ -199,20 +223,21 @@ type fault struct {
 	log  *slog.Logger
 	what string
 
-	mu     sync.Mutex
-	err    error
-	logged time.Time
+	mu   sync.Mutex
+	err  error
+	logs throttle.Throttle
 }
 
 func (f *fault) set(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch {
-	case err != nil && (f.err == nil || time.Since(f.logged) > time.Minute):
-		f.logged = time.Now()
-		f.log.Error("vitals: cannot "+f.what+"; still judging, and trying again", "error", err)
-	case err == nil && f.err != nil:
+	if err == nil && f.err != nil {
+		f.logs.Reset()
 		f.log.Info("vitals: can " + f.what + " again")
+	} else if err != nil {
+		if _, ok := f.logs.Allow(time.Now()); ok {
+			f.log.Error("vitals: cannot "+f.what+"; still judging, and trying again", "error", err)
+		}
 	}
 	f.err = err
 }
@@ -221,6 +246,15 @@ func (f *fault) get() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.err
+}
+
+func (s *Store) readerAfter(rev uint64) *engine.Reader {
+	return s.eng.NewReader(engine.ReaderConfig{SinceRev: &rev})
+}
+
+func (s *Store) snapshot() *engine.Snapshot {
+	first, _ := s.eng.NewReader(engine.ReaderConfig{}).Next(noWait) // a new reader always has one
+	return first.Snapshot
 }
 
 // sleep reports whether d passed before ctx ended.

@@ -28,14 +28,14 @@ type writer struct {
 	wake  chan struct{}
 	done  chan error
 
-	mu      sync.Mutex
-	queue   map[string][]byte // by id, so an outage cannot grow it past the table
-	lease   lease
-	added   uint64        // the ledger is covered up to here once the queue is stored
-	stored  uint64        // and up to here already
-	expiry  time.Time     // until then nobody else can have the lease
-	adrift  bool          // the lease has run out, and the store has failed since
-	attempt chan struct{} // closed when the next commit has ended
+	mu          sync.Mutex
+	queue       map[string][]byte // by id, so an outage cannot grow it past the table
+	lease       lease
+	added       uint64        // the ledger is covered up to here once the queue is stored
+	stored      uint64        // and up to here already
+	expiry      time.Time     // until then nobody else can have the lease
+	unreachable bool          // the lease has run out, and the store has failed since
+	attempt     chan struct{} // closed when the next commit has ended
 }
 
 // startWriter keeps the lease that a commit begun at the given time has won.
@@ -90,7 +90,7 @@ func (w *writer) close() (rev uint64, err error) {
 func (w *writer) awaitLease(ctx context.Context) error {
 	for ctx.Err() == nil {
 		w.mu.Lock()
-		ok, attempt := w.adrift || time.Now().Before(w.expiry), w.attempt
+		ok, attempt := w.unreachable || time.Now().Before(w.expiry), w.attempt
 		w.mu.Unlock()
 		if ok {
 			return nil
@@ -164,7 +164,7 @@ func (w *writer) commit(closing bool) (more bool, err error) {
 	close(w.attempt)
 	w.attempt = make(chan struct{})
 	if err != nil {
-		w.adrift = began.After(w.expiry)
+		w.unreachable = began.After(w.expiry)
 		for id, value := range batch {
 			if _, newer := w.queue[id]; !newer {
 				w.queue[id] = value
@@ -175,7 +175,7 @@ func (w *writer) commit(closing bool) (more bool, err error) {
 	// A store so slow that a lease runs out before it is confirmed is failing too.
 	late := began.After(w.expiry)
 	w.expiry = began.Add(w.store.cfg.Lease)
-	w.adrift = late && time.Now().After(w.expiry)
+	w.unreachable = late && time.Now().After(w.expiry)
 	if all {
 		w.stored = rev
 	}
@@ -187,7 +187,7 @@ func (w *writer) commit(closing bool) (more bool, err error) {
 func (w *writer) write(entries []entry, l lease) error {
 	b := w.store.bucket
 	seq, err := b.commit(context.Background(), entries, l, w.seq)
-	if errors.Is(err, errOutrun) {
+	if errors.Is(err, errLeaseChanged) {
 		var current lease
 		if current, seq, err = b.currentLease(); err != nil {
 			return err

@@ -55,8 +55,7 @@ func pumpGRPC(conn *grpc.ClientConn, beats []engine.Beat) float64 {
 	})
 }
 
-// sendGRPC goes through a real Sender, and so also times the workers' encoding and
-// their keeping of verdicts.
+// sendGRPC goes through a real Sender, and so also times the workers' encoding.
 func sendGRPC(snd *vitalsgrpc.Sender, beats []engine.Beat) float64 {
 	const inFlight = 16
 	batches := make(chan []engine.Beat, len(beats)/100)

@@ -48,7 +48,7 @@ func frameFromProto(resp *vitalspb.WatchResponse) (wire.Frame, bool) {
 func eventToProto(ev *engine.Event) *vitalspb.Event {
 	p := &vitalspb.Event{
 		Rev: ev.Rev, Time: timeToProto(ev.Time), Cause: ev.Cause.String(), From: ev.From.String(), To: ev.To.String(),
-		Replaced: ev.Replaced, Source: ev.Source, Blind: ev.Blind, Reason: strings.ToValidUTF8(ev.Reason, "\uFFFD"),
+		Replaced: ev.Replaced, Evicted: ev.Evicted, Source: ev.Source, Blind: ev.Blind, Reason: strings.ToValidUTF8(ev.Reason, "\uFFFD"),
 	}
 	if ev.Stream.ID != "" {
 		p.Stream = streamToProto(&ev.Stream)
@@ -60,7 +60,7 @@ func eventFromProto(p *vitalspb.Event) *engine.Event {
 	return &engine.Event{
 		Rev: p.GetRev(), Time: timeFromProto(p.GetTime()), Cause: named[engine.Cause](p.GetCause()),
 		From: named[engine.State](p.GetFrom()), To: named[engine.State](p.GetTo()), Stream: streamFromProto(p.GetStream()),
-		Replaced: p.GetReplaced(), Source: p.GetSource(), Blind: p.GetBlind(), Reason: p.GetReason(),
+		Replaced: p.GetReplaced(), Evicted: p.GetEvicted(), Source: p.GetSource(), Blind: p.GetBlind(), Reason: p.GetReason(),
 	}
 }
 

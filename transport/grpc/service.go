@@ -45,9 +45,10 @@ type Service struct {
 	source   *engine.Source
 	watchers chan struct{} // holds a token for each
 
-	mu     sync.Mutex // keeps calls from growing once closed is
-	closed chan struct{}
-	calls  sync.WaitGroup
+	mu    sync.Mutex      // keeps a call from starting once open has ended
+	open  context.Context // ends at Close
+	shut  context.CancelFunc
+	calls sync.WaitGroup
 }
 
 var errShutdown = status.Error(codes.Unavailable, "the monitor is shutting down")
@@ -61,10 +62,8 @@ func Register(srv grpc.ServiceRegistrar, eng *engine.Engine, cfg Config) (*Servi
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{
-		eng: eng, cfg: cfg, source: source,
-		watchers: make(chan struct{}, cmp.Or(cfg.MaxWatchers, 64)), closed: make(chan struct{}),
-	}
+	s := &Service{eng: eng, cfg: cfg, source: source, watchers: make(chan struct{}, cmp.Or(cfg.MaxWatchers, 64))}
+	s.open, s.shut = context.WithCancel(context.Background())
 	srv.RegisterService(&serviceDesc, s)
 	return s, nil
 }
@@ -74,21 +73,10 @@ func Register(srv grpc.ServiceRegistrar, eng *engine.Engine, cfg Config) (*Servi
 // can no longer be heard and will die, so to shut down, close the engine first.
 func (s *Service) Close() {
 	s.mu.Lock()
-	if !s.isClosed() {
-		close(s.closed)
-	}
+	s.shut()
 	s.mu.Unlock()
 	s.calls.Wait()
 	s.source.Close()
-}
-
-func (s *Service) isClosed() bool {
-	select {
-	case <-s.closed:
-		return true
-	default:
-		return false
-	}
 }
 
 // supervise runs a call until it ends, the service closes, or limit passes without
@@ -100,7 +88,7 @@ func (s *Service) supervise(limit time.Duration, call func(extend func(time.Dura
 	result := make(chan error, 1)
 
 	s.mu.Lock()
-	if !s.isClosed() {
+	if s.open.Err() == nil {
 		s.calls.Go(func() { result <- call(func(d time.Duration) { overdue.Reset(d) }) })
 	}
 	s.mu.Unlock()
@@ -108,7 +96,7 @@ func (s *Service) supervise(limit time.Duration, call func(extend func(time.Dura
 	select {
 	case err := <-result:
 		return err
-	case <-s.closed:
+	case <-s.open.Done():
 		return errShutdown
 	case <-overdue.C:
 		return status.Error(codes.Unavailable, "the monitor gave up on a call that stood still")

@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,8 +30,8 @@ type Page struct {
 }
 
 func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
-	q, err := parseQuery(r.URL.RawQuery)
-	if err != nil {
+	q := engine.Query{Limit: defaultLimit, Labels: map[string]string{}}
+	if err := eachParameter(r, true, func(name, value string) error { return addFilter(&q, name, value) }); err != nil {
 		refuse(w, err)
 		return
 	}
@@ -43,25 +44,21 @@ func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
 	reply(w, http.StatusOK, page)
 }
 
-// parseQuery refuses what it does not understand: a filter that was silently
-// dropped would give a wrong answer.
-func parseQuery(raw string) (engine.Query, error) {
-	values, err := url.ParseQuery(raw)
-	if err != nil {
-		return engine.Query{}, err
-	}
-	q := engine.Query{Limit: defaultLimit, Labels: map[string]string{}}
+// eachParameter calls set with every value in r's query that is not empty. Callers
+// refuse what they do not understand, since a dropped filter would give a wrong answer.
+func eachParameter(r *http.Request, repeatable bool, set func(name, value string) error) error {
+	values, err := url.ParseQuery(r.URL.RawQuery)
 	for name, list := range values {
+		if len(list) > 1 && !repeatable {
+			return fmt.Errorf("parameter %.64q must be given once", name)
+		}
 		for _, value := range list {
-			if value == "" {
-				continue
-			}
-			if err := addFilter(&q, name, value); err != nil {
-				return engine.Query{}, err
+			if value != "" {
+				err = cmp.Or(err, set(name, value))
 			}
 		}
 	}
-	return q, nil
+	return err
 }
 
 func addFilter(q *engine.Query, name, value string) error {

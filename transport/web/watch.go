@@ -3,7 +3,6 @@ package web
 import (
 	"fmt"
 	"net/http"
-	"net/url"
 	"strconv"
 
 	"github.com/vitals/vitals/transport/sse"
@@ -11,33 +10,12 @@ import (
 )
 
 func (h *Handler) watch(w http.ResponseWriter, r *http.Request) {
-	req, err := parseWatch(r.URL.RawQuery)
-	if err != nil {
+	var req wire.WatchRequest
+	if err := eachParameter(r, false, func(name, value string) error { return setWatch(&req, name, value) }); err != nil {
 		refuse(w, err)
 		return
 	}
 	sse.ServeLedger(w, r, h.eng, req)
-}
-
-// parseWatch refuses what it does not understand, as parseQuery does.
-func parseWatch(raw string) (wire.WatchRequest, error) {
-	var req wire.WatchRequest
-	values, err := url.ParseQuery(raw)
-	if err != nil {
-		return req, err
-	}
-	for name, list := range values {
-		if len(list) > 1 {
-			return req, fmt.Errorf("parameter %.64q must be given once", name)
-		}
-		if list[0] == "" {
-			continue
-		}
-		if err := setWatch(&req, name, list[0]); err != nil {
-			return req, err
-		}
-	}
-	return req, nil
 }
 
 func setWatch(req *wire.WatchRequest, name, value string) error {

@@ -10,12 +10,13 @@
 package vitalspb
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 )
 
 const (
@@ -292,7 +293,7 @@ type Ack struct {
 	States []State `protobuf:"varint,1,rep,packed,name=states,proto3,enum=vitals.v1.State" json:"states,omitempty"`
 	// In order; at most 16,384.
 	Refusals []*Refusal `protobuf:"bytes,2,rep,name=refusals,proto3" json:"refusals,omitempty"`
-	// The monitor's timeout, by which a sender can pace its checks of the link.
+	// The monitor's timeout, by which a sender can time its checks of the link.
 	TimeoutMs     uint64 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -772,6 +773,7 @@ type Event struct {
 	Source        string                 `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
 	Blind         bool                   `protobuf:"varint,9,opt,name=blind,proto3" json:"blind,omitempty"`
 	Reason        string                 `protobuf:"bytes,10,opt,name=reason,proto3" json:"reason,omitempty"`
+	Evicted       bool                   `protobuf:"varint,11,opt,name=evicted,proto3" json:"evicted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -874,6 +876,13 @@ func (x *Event) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Event) GetEvicted() bool {
+	if x != nil {
+		return x.Evicted
+	}
+	return false
 }
 
 // A Stream is what the monitor knows of one id.
@@ -1174,7 +1183,7 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x05Sight\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x14\n" +
 	"\x05blind\x18\x02 \x01(\bR\x05blind\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x90\x02\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xaa\x02\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03rev\x18\x01 \x01(\x04R\x03rev\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -1186,7 +1195,8 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x06source\x18\b \x01(\tR\x06source\x12\x14\n" +
 	"\x05blind\x18\t \x01(\bR\x05blind\x12\x16\n" +
 	"\x06reason\x18\n" +
-	" \x01(\tR\x06reason\"\xbc\a\n" +
+	" \x01(\tR\x06reason\x12\x18\n" +
+	"\aevicted\x18\v \x01(\bR\aevicted\"\xbc\a\n" +
 	"\x06Stream\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +

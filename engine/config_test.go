@@ -41,7 +41,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	}
 
 	r := newRig(t, engine.Config{})
-	r.path("nats")
+	r.probed("nats")
 	_, err := r.NewSource(engine.SourceConfig{Name: "nats", Probe: func(context.Context) error { return nil }})
 	testkit.ErrorIs(t, err, engine.ErrConfig, `"nats" is taken`)
 	_, err = r.NewSource(engine.SourceConfig{})

@@ -30,7 +30,7 @@ func TestEventsResumeAfterABreak(t *testing.T) {
 
 func TestASubscriptionThatFallsBehindIsCaughtUp(t *testing.T) {
 	r := newRig(t, engine.Config{CheckInterval: sec, LedgerSize: 4})
-	p, q := r.path("p"), r.path("q")
+	p, q := r.probed("p"), r.probed("q")
 	r.beat(engine.Beat{ID: "told", Goodbye: true, Error: "x"}, run(1, 1), engine.Beat{ID: "steady"})
 	r.sub.Drain()
 
@@ -100,12 +100,12 @@ func TestASnapshotIsTheLedgerUpToItsRevision(t *testing.T) {
 	done := churn(t, r.Engine, 3000)
 	var snapshots []*engine.Snapshot
 	for range 10 {
-		snapshots = append(snapshots, r.snapshot())
+		snapshots = append(snapshots, r.Snapshot())
 	}
 	<-done
 
 	events, replayed := r.sub.Drain(), map[string]engine.State{}
-	for _, snap := range append(snapshots, r.snapshot()) {
+	for _, snap := range append(snapshots, r.Snapshot()) {
 		for ; len(events) > 0 && events[0].Rev <= snap.Rev; events = events[1:] {
 			if replayed[events[0].Stream.ID] = events[0].To; events[0].To == 0 {
 				delete(replayed, events[0].Stream.ID)
@@ -118,12 +118,6 @@ func TestASnapshotIsTheLedgerUpToItsRevision(t *testing.T) {
 		}
 		testkit.Equal(t, got, replayed)
 	}
-}
-
-func (r *rig) snapshot() *engine.Snapshot {
-	u, err := r.NewReader(engine.ReaderConfig{}).Next(r.t.Context())
-	testkit.Must(r.t, err)
-	return u.Snapshot
 }
 
 func TestAReader(t *testing.T) {

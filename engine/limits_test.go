@@ -51,7 +51,7 @@ func TestBadBeatsAreRefusedCountedAndHarmless(t *testing.T) {
 	} {
 		testkit.ErrorIs(t, r.Observe(tc.beat), tc.err, tc.says)
 	}
-	r.path("p").Refuse(errors.New("garbage"))
+	r.probed("p").Refuse(errors.New("garbage"))
 
 	testkit.Equal(t, r.Streams(), before)
 	testkit.Equal(t, r.Stats().Refused, map[string]uint64{"bad_id": 5, "too_large": 5, "malformed": 3, "forbidden": 0, "table_full": 0})
@@ -61,9 +61,17 @@ func TestBadBeatsAreRefusedCountedAndHarmless(t *testing.T) {
 	testkit.Contains(t, log.String(), "not_logged=4")
 }
 
+func TestALongerIntervalIsLoggedOnce(t *testing.T) {
+	var log testkit.Buffer
+	r := newRig(t, engine.Config{CheckInterval: sec, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	r.every(time.Minute, 3, func(uint64) { r.beat(engine.Beat{ID: "a", Interval: time.Minute}) })
+	r.Close()
+	testkit.Equal(t, strings.Count(log.String(), "id=a declared=1m0s interval=5s"), 1)
+}
+
 func TestABadBeatDoesNotSpoilItsBatch(t *testing.T) {
 	r := newRig(t, engine.Config{})
-	testkit.ErrorIs(t, r.path("p").ObserveBatch([]engine.Beat{{ID: "a"}, {}, {ID: "b"}}), engine.ErrBadID)
+	testkit.ErrorIs(t, r.probed("p").ObserveBatch([]engine.Beat{{ID: "a"}, {}, {ID: "b"}}), engine.ErrBadID)
 	r.want("0s a joined >alive", "0s b joined >alive")
 }
 
@@ -107,7 +115,7 @@ func TestAFullTable(t *testing.T) {
 
 func TestASteadyBeatDoesNotAllocate(t *testing.T) {
 	r := newRig(t, engine.Config{})
-	src := r.path("p")
+	src := r.probed("p")
 	batch := []engine.Beat{{
 		ID: "a", Incarnation: 1, Interval: sec, Activity: strings.Repeat("long", 100),
 		Labels: map[string]string{"owner": "ops"}, Gauges: map[string]float64{"queue": 3},
@@ -151,7 +159,7 @@ func TestShortLivedIDsLeaveNothingBehind(t *testing.T) {
 // A table this large has batches prefetched, which locks several shards at once.
 func TestConcurrentBatchesInALargeTable(t *testing.T) {
 	r := newRig(t, coarse)
-	p, beats := r.path("p"), fleet(0, 70_000)
+	p, beats := r.probed("p"), fleet(0, 70_000)
 	p.beat(beats[:66_000]...)
 	var wg sync.WaitGroup
 	for range 2 {

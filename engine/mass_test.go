@@ -12,7 +12,7 @@ import (
 func fallSilent(t *testing.T, cfg engine.Config, silent, total int) []engine.Event {
 	t.Helper()
 	r := newRig(t, cfg)
-	p, beats := r.path("p"), fleet(0, total)
+	p, beats := r.probed("p"), fleet(0, total)
 	round := func(from int) {
 		r.every(sec, 5, func(phase uint64) {
 			for i := from; i < total; i++ {

@@ -152,7 +152,7 @@ func compareWithModel(t *testing.T, rng *rand.Rand) (events []engine.Event) {
 		Interval: modelInterval * sec, Timeout: modelTimeout * sec, CheckInterval: sec,
 		StuckBeats: modelStuckBeats, KeepDead: modelKeep * sec, KeepLeft: modelKeep * sec,
 	})
-	p := r.path("p")
+	p := r.probed("p")
 	m := &model{heard: map[int]bool{}, streams: map[string]*modelStream{}, resumed: -modelTimeout}
 	oneIn := func(n int) bool { return rng.IntN(n) == 0 }
 

@@ -50,7 +50,7 @@ func TestPagesCoverTheTable(t *testing.T) {
 
 func TestGapsAreCounted(t *testing.T) {
 	r := newRig(t, coarse)
-	p := r.path("p")
+	p := r.probed("p")
 	r.every(5*sec, 6, func(i uint64) {
 		p.beat(engine.Beat{ID: "a", Progress: 1 + i/2}, engine.Beat{ID: "slow", Progress: i, Interval: time.Hour})
 	})

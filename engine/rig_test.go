@@ -81,28 +81,31 @@ func (r *rig) stream(id string) engine.Stream {
 	return s
 }
 
-// A path is a source whose probe fails while it is down.
-type path struct {
+// A probed is a source whose probe fails while it is down.
+type probed struct {
 	*engine.Source
 	t    *testing.T
 	down bool
 }
 
-func (r *rig) path(name string) *path {
+func (r *rig) probed(name string) *probed { return r.source(engine.SourceConfig{Name: name}) }
+
+func (r *rig) source(cfg engine.SourceConfig) *probed {
 	r.t.Helper()
-	p := &path{t: r.t}
-	var err error
-	p.Source, err = r.NewSource(engine.SourceConfig{Name: name, Probe: func(context.Context) error {
+	p := &probed{t: r.t}
+	cfg.Probe = func(context.Context) error {
 		if p.down {
 			return errors.New("down")
 		}
 		return nil
-	}})
+	}
+	var err error
+	p.Source, err = r.NewSource(cfg)
 	testkit.Must(r.t, err)
 	return p
 }
 
-func (p *path) beat(beats ...engine.Beat) {
+func (p *probed) beat(beats ...engine.Beat) {
 	p.t.Helper()
 	testkit.Must(p.t, p.ObserveBatch(beats))
 }

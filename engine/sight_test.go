@@ -13,29 +13,9 @@ import (
 	"github.com/vitals/vitals/internal/testkit"
 )
 
-func TestTheMonitorFreezesForAnHour(t *testing.T) {
-	r := newRig(t, engine.Config{})
-	p := r.path("p")
-	p.beat(engine.Beat{ID: "back"}, engine.Beat{ID: "gone"})
-	r.clk.Advance(3 * sec)
-	r.clk.Pause(time.Hour)
-	r.clk.Advance(14 * sec)
-	p.beat(engine.Beat{ID: "back"})
-	r.clk.Advance(10 * sec)
-	events := r.want("0s back joined >alive", "0s gone joined >alive",
-		"1h0m3s engine blind", "1h0m8s engine sighted", "1h0m18.1s gone timeout alive>dead")
-	testkit.Contains(t, events[2].Reason, "paused for 59m59.9s")
-}
-
-func TestABriefPauseIsNotNews(t *testing.T) {
-	r := newRig(t, engine.Config{})
-	r.clk.Pause(2500 * time.Millisecond)
-	r.want()
-}
-
 func TestAnOutageBlamesOnlyTheWorkerThatDied(t *testing.T) {
 	r := newRig(t, engine.Config{})
-	p := r.path("p")
+	p := r.probed("p")
 	p.beat(fleet(0, 100)...)
 	r.sub.Drain()
 	p.down = true
@@ -49,7 +29,7 @@ func TestAnOutageBlamesOnlyTheWorkerThatDied(t *testing.T) {
 
 func TestBlindnessIsPerSource(t *testing.T) {
 	r := newRig(t, coarse)
-	p, q := r.path("p"), r.path("q")
+	p, q := r.probed("p"), r.probed("q")
 	p.beat(engine.Beat{ID: "a"}, engine.Beat{ID: "moves"})
 	q.beat(engine.Beat{ID: "b"})
 	r.beat(engine.Beat{ID: "direct"})
@@ -69,7 +49,7 @@ func TestBlindnessIsPerSource(t *testing.T) {
 
 func TestFlappingCannotHideADeath(t *testing.T) {
 	r := newRig(t, coarse)
-	p := r.path("p")
+	p := r.probed("p")
 	p.beat(engine.Beat{ID: "a"})
 	r.every(sec, 100, func(i uint64) { p.down = i%12 == 0 })
 	// Ten seconds in every twelve are heard, and no grace ever runs out.
@@ -79,33 +59,20 @@ func TestFlappingCannotHideADeath(t *testing.T) {
 
 func TestFastFlappingIsOneOutage(t *testing.T) {
 	r := newRig(t, coarse)
-	p := r.path("p")
+	p := r.probed("p")
 	r.every(sec, 100, func(i uint64) { p.down = i%4 == 0 })
 	r.want("4s p blind")
 }
 
 func TestALongHistoryOfOutagesStillEndsInDeath(t *testing.T) {
 	r := newRig(t, coarse)
-	p := r.path("p")
+	p := r.probed("p")
 	p.beat(engine.Beat{ID: "a", Interval: 20 * time.Minute})
 	r.every(sec, 4400, func(i uint64) { p.down = i%12 == 0 })
 	testkit.Equal(t, r.stream("a").State, engine.Alive) // an hour heard, but in grace
 	p.down = false
 	r.clk.Advance(25 * time.Minute)
 	testkit.Equal(t, r.stream("a").State, engine.Dead)
-}
-
-func TestBlindTimeIsNotAStall(t *testing.T) {
-	r := newRig(t, coarse)
-	p := r.path("p")
-	b := engine.Beat{ID: "a", Progress: 7}
-	p.beat(b)
-	p.down = true
-	r.clk.Advance(time.Minute)
-	p.down = false
-	p.beat(b, b, b, b)
-	r.every(5*sec, 5, func(uint64) { p.beat(b) })
-	r.want("0s a joined >alive", "1s p blind", "1m6s p sighted", "1m15s a stuck alive>stuck")
 }
 
 // The probe and the intake block together, as behind one full socket.
@@ -194,15 +161,6 @@ func TestCloseEndsProbesAndSubscriptions(t *testing.T) {
 	testkit.Equal(t, testkit.Brief(slices.Collect(sub.Events(t.Context()))), []string{"a joined"})
 	testkit.ErrorIs(t, eng.Observe(engine.Beat{ID: "a"}), engine.ErrClosed)
 	testkit.Equal(t, len(eng.Streams()), 1)
-}
-
-func TestAPauseCannotHideBetweenRareChecks(t *testing.T) {
-	r := newRig(t, engine.Config{CheckInterval: 10 * sec})
-	r.clk.Advance(6 * sec)
-	r.beat(engine.Beat{ID: "a"})
-	r.clk.Advance(4 * sec)
-	r.clk.Pause(12 * sec)
-	r.want("6s a joined >alive", "22s engine blind")
 }
 
 func TestAProbeThatHangsThroughAPauseIsBlindness(t *testing.T) {

@@ -17,6 +17,9 @@ type Snapshot struct {
 	Streams iter.Seq[Stream]
 }
 
+// Snapshot copies the table while beats go on.
+func (e *Engine) Snapshot() *Snapshot { return e.NewReader(ReaderConfig{}).catchUp().snapshot(e) }
+
 // A tableCopy is records as of one place in the ledger.
 type tableCopy struct {
 	at    ledger.Place

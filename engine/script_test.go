@@ -1,0 +1,166 @@
+package engine_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+// A script is one scenario in progress.
+type script struct {
+	t       *testing.T
+	rig     *rig
+	sources map[string]*probed
+	results []string
+}
+
+// run carries out one line, and returns what came of it.
+func (s *script) run(line string) []string {
+	s.results = nil
+	if head, body, ok := strings.Cut(line, ": "); ok && strings.HasPrefix(head, "every ") {
+		words := strings.Fields(head) // every 5s for 1m
+		step := s.duration(words[1])
+		for i := range s.duration(words[3]) / step {
+			s.do(strings.ReplaceAll(body, "$i", strconv.Itoa(int(i+1))))
+			s.rig.clk.Advance(step)
+		}
+	} else {
+		s.do(line)
+	}
+	s.noteEvents()
+	return s.results
+}
+
+func (s *script) noteEvents() {
+	for _, ev := range s.rig.sub.Drain() {
+		line := fmt.Sprint(ev.Time.Sub(s.rig.start), " ", ev)
+		if ev.Replaced != 0 {
+			line += fmt.Sprintf(" [%d replaces %d]", ev.Stream.Incarnation, ev.Replaced)
+		}
+		s.results = append(s.results, line)
+	}
+}
+
+func (s *script) do(commands string) {
+	for command := range strings.SplitSeq(commands, "; ") {
+		words := strings.Fields(command)
+		if s.rig == nil {
+			cfg := coarse
+			if words[0] == "config" {
+				s.fill(&cfg, words[1:])
+			}
+			s.rig, s.sources = newRig(s.t, cfg), map[string]*probed{}
+		}
+		if err := s.call(words[0], words[1], words[2:]); err != nil {
+			s.noteEvents()
+			s.results = append(s.results, "error: "+err.Error())
+		}
+	}
+}
+
+func (s *script) call(verb, subject string, args []string) error {
+	r := s.rig
+	switch verb {
+	case "config":
+	case "advance":
+		r.clk.Advance(s.duration(subject))
+	case "pause":
+		r.clk.Pause(s.duration(subject))
+	case "source":
+		cfg := engine.SourceConfig{Name: subject}
+		s.fill(&cfg, args)
+		s.sources[subject] = r.source(cfg)
+	case "down", "up":
+		s.sources[subject].down = verb == "down"
+	case "close":
+		s.sources[subject].Close()
+	case "beat":
+		b := struct {
+			engine.Beat
+			Via string
+		}{Beat: engine.Beat{ID: subject}}
+		if s.fill(&b, args); b.Via != "" {
+			return s.sources[b.Via].Observe(b.Beat)
+		}
+		return r.Observe(b.Beat)
+	case "expect":
+		return r.Expect(subject, s.expectOptions(args)...)
+	case "forget":
+		r.Forget(subject)
+	case "show":
+		s.show(subject, args)
+	default:
+		s.t.Fatalf("unknown command %q", verb)
+	}
+	return nil
+}
+
+func (s *script) expectOptions(args []string) (opts []engine.ExpectOption) {
+	for _, arg := range args {
+		switch name, value, _ := strings.Cut(arg, "="); name {
+		case "interval":
+			opts = append(opts, engine.WithInterval(s.duration(value)))
+		case "labels":
+			var labels map[string]string
+			testkit.Must(s.t, json.Unmarshal([]byte(value), &labels))
+			opts = append(opts, engine.WithLabels(labels))
+		case "stayleft":
+			opts = append(opts, engine.StayLeft())
+		default:
+			s.t.Fatalf("unknown option %q", name)
+		}
+	}
+	return opts
+}
+
+func (s *script) show(id string, names []string) {
+	s.noteEvents()
+	st, ok := s.rig.Stream(id)
+	if !ok {
+		s.results = append(s.results, "no such stream")
+		return
+	}
+	var shown []string
+	for _, name := range names {
+		shown = append(shown, fmt.Sprintf("%s=%+v", name, s.field(reflect.ValueOf(st), name)))
+	}
+	s.results = append(s.results, strings.Join(shown, " "))
+}
+
+// fill sets a struct's fields from words of the form name=value, or name for true.
+func (s *script) fill(target any, words []string) {
+	for _, word := range words {
+		name, value, given := strings.Cut(word, "=")
+		switch field := s.field(reflect.ValueOf(target).Elem(), name).Addr().Interface().(type) {
+		case *bool:
+			*field = !given || value == "true"
+		case *string:
+			*field = strings.ReplaceAll(value, "_", " ")
+		case *time.Duration:
+			*field = s.duration(value)
+		default:
+			testkit.Must(s.t, json.Unmarshal([]byte(value), field))
+		}
+	}
+}
+
+func (s *script) field(v reflect.Value, name string) reflect.Value {
+	field := v.FieldByNameFunc(func(have string) bool { return strings.EqualFold(have, name) })
+	if !field.IsValid() {
+		s.t.Fatalf("%v has no field %q", v.Type(), name)
+	}
+	return field
+}
+
+func (s *script) duration(text string) time.Duration {
+	d, err := time.ParseDuration(text)
+	testkit.Must(s.t, err)
+	return d
+}

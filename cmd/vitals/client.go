@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -13,6 +15,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/vitals/vitals/internal/printable"
 )
 
 // A client is how a command reaches a monitor's HTTP API.
@@ -40,45 +44,110 @@ func (c *client) url(path string, query url.Values) (*url.URL, error) {
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("--server must be an http or https URL, such as http://" + defaultHTTP)
 	}
+	if flag := c.tlsFlag(); flag != "" && u.Scheme == "http" {
+		return nil, clearTextError(flag, u.Scheme)
+	}
 	u = u.JoinPath(path)
 	u.RawQuery = query.Encode()
 	return u, nil
 }
 
+// idPath returns the path of a route that ends in an id. The id becomes one segment
+// with no dots, since a path is cleaned of "//" and ".." on its way.
+func idPath(route, id string) string {
+	return route + "/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
+}
+
 // get fetches a route's JSON.
-func get[T any](ctx context.Context, c *client, path string, query url.Values) (body T, err error) {
-	u, err := c.url(path, query)
+func get[T any](ctx context.Context, c *client, path string, query url.Values) (answer T, err error) {
+	err = c.call(ctx, request{method: http.MethodGet, path: path, query: query}, &answer)
+	return answer, err
+}
+
+// A request is one call of the API.
+type request struct {
+	method, path string
+	query        url.Values
+	body         any // sent as JSON, unless it is nil
+}
+
+// call makes a request, and decodes its JSON into answer. If that is nil, the route
+// must answer with no content: a 200 may be a proxy's login page.
+func (c *client) call(ctx context.Context, r request, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	req, err := c.newRequest(ctx, r)
 	if err != nil {
-		return body, err
+		return err
 	}
 	hc, err := c.httpClient()
 	if err != nil {
-		return body, err
+		return err
 	}
 	defer hc.CloseIdleConnections()
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return body, err
-	}
+
+	host := req.URL.Host // all of the URL that an error may show
 	resp, err := hc.Do(req)
 	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return body, fmt.Errorf("cannot trust the certificate of %s (for a private authority, give --tls-ca): %w", u.Host, bad.Err)
+		return fmt.Errorf("cannot trust the certificate of %s (for a private authority, give --tls-ca): %w", host, bad.Err)
 	}
 	if err != nil {
-		return body, fmt.Errorf("cannot reach a monitor at %s (is vitals serve running?): %w", u.Host, errors.Unwrap(err))
+		return fmt.Errorf("cannot reach a monitor at %s (is vitals serve running?): %w", host, errors.Unwrap(err))
 	}
 	defer resp.Body.Close()
+	switch {
+	case resp.StatusCode >= http.StatusMultipleChoices:
+		return &answerError{host, resp.StatusCode, explain(resp)}
+	case answer == nil && resp.StatusCode == http.StatusNoContent:
+		return nil
+	case answer == nil || json.NewDecoder(resp.Body).Decode(answer) != nil:
+		return notAMonitor(host)
+	}
+	return nil
+}
+
+func (c *client) newRequest(ctx context.Context, r request) (*http.Request, error) {
+	u, err := c.url(r.path, r.query)
+	if err != nil {
+		return nil, err
+	}
+	var body []byte
+	if r.body != nil {
+		if body, err = json.Marshal(r.body); err != nil {
+			return nil, err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, u.String(), bytes.NewReader(body))
+	if err == nil && body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	return req, err
+}
+
+func notAMonitor(host string) error { return fmt.Errorf("%s did not answer as a monitor does", host) }
+
+// An answerError is an answer that is not a success.
+type answerError struct {
+	host   string
+	status int
+	text   string
+}
+
+func (e *answerError) Error() string {
+	return fmt.Sprintf("%s answered %d: %s", e.host, e.status, e.text)
+}
+
+// explain says why a request did not succeed. It shows no body but the monitor's own,
+// since a proxy's may be a whole page, or compressed.
+func explain(resp *http.Response) string {
 	if resp.StatusCode == http.StatusUnauthorized {
-		return body, fmt.Errorf("%s answered 401: the token is missing or wrong; set VITALS_TOKEN or --token", u.Host)
+		return "the token is missing or wrong; set VITALS_TOKEN or --token"
 	}
-	if resp.StatusCode != http.StatusOK {
-		text, _ := io.ReadAll(io.LimitReader(resp.Body, 300))
-		return body, fmt.Errorf("%s answered %d: %s", u.Host, resp.StatusCode, plain(strings.TrimSpace(string(text))))
+	if to, err := resp.Location(); err == nil {
+		to = &url.URL{Scheme: to.Scheme, Host: to.Host, Path: to.Path} // the rest may hold a secret
+		return fmt.Sprintf("a redirect to %s, which is not followed; give --server the monitor's own URL", to)
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&body); err != nil {
-		return body, fmt.Errorf("%s did not answer as a monitor does: %w", u.Host, err)
-	}
-	return body, nil
+	var problem struct{ Error string }
+	_ = json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&problem) // without one, the status must do
+	return printable.Text(cmp.Or(problem.Error, http.StatusText(resp.StatusCode)))
 }

@@ -3,7 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,31 +12,53 @@ import (
 	"github.com/vitals/vitals/internal/seconds"
 )
 
-// flagsFromEnv sets each flag that the command line left alone from its variable.
-// They are read here, and not as defaults, so that --help never shows a secret.
-func flagsFromEnv(flags *pflag.FlagSet) error {
-	var errs []error
-	flags.VisitAll(func(f *pflag.Flag) {
-		name := "VITALS_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		text := strings.TrimSpace(os.Getenv(name))
-		if text == "" || f.Changed || f.Name == "help" || f.Name == "version" {
-			return
-		}
-		values := []string{text}
-		if f.Value.Type() == "stringArray" {
-			values = strings.Split(text, ",")
-		}
-		for _, value := range values {
-			if err := f.Value.Set(strings.TrimSpace(value)); err != nil {
-				errs = append(errs, fmt.Errorf("invalid %s: %w", name, err))
-			}
-		}
-		f.Changed = true
-	})
-	return errors.Join(errs...)
-}
-
 // durationVar defines a duration flag whose default is *d.
 func durationVar(flags *pflag.FlagSet, d *time.Duration, name, usage string) {
 	flags.Var((*seconds.Value)(d), name, usage)
+}
+
+// choiceVar defines a flag that takes one of some words, and whose default is *word.
+func choiceVar(flags *pflag.FlagSet, word *string, name, usage string, words ...string) {
+	flags.Var(choice{word, words}, name, usage)
+}
+
+type choice struct {
+	word  *string
+	words []string
+}
+
+func (c choice) String() string { return *c.word }
+func (c choice) Type() string   { return strings.Join(c.words, "|") }
+
+func (c choice) Set(text string) error {
+	if text = strings.ToLower(text); !slices.Contains(c.words, text) {
+		return fmt.Errorf("want %s", strings.Join(c.words, " or "))
+	}
+	*c.word = text
+	return nil
+}
+
+// labels are the values of --label.
+type labels map[string]string
+
+func (l *labels) register(f *pflag.FlagSet) {
+	f.Var(l, "label", "a label of the stream, as `name=value`; may be repeated")
+}
+
+func (*labels) String() string { return "" }
+func (*labels) Type() string   { return listType }
+
+func (l *labels) Set(text string) error {
+	name, value, ok := strings.Cut(text, "=")
+	if *l == nil {
+		*l = labels{}
+	}
+	if text == "" { // the flag is given, and names no label
+		return nil
+	}
+	if name = strings.TrimSpace(name); !ok || name == "" {
+		return errors.New("want name=value, such as owner=ops")
+	}
+	(*l)[name] = strings.TrimSpace(value)
+	return nil
 }

@@ -21,6 +21,20 @@ func (l *login) register(f *pflag.FlagSet) {
 	f.StringVar(&l.ca, "tls-ca", "", "`file` of the authority that signed the monitor's certificate (default: the system's)")
 }
 
+// tlsFlag names a flag that was given and that only TLS has a use for, if there is one.
+func (l *login) tlsFlag() string {
+	if l.ca != "" {
+		return "--tls-ca"
+	}
+	return ""
+}
+
+// clearTextError refuses a TLS flag beside a URL without TLS. Whoever gave the flag
+// believes that the token is safe.
+func clearTextError(flag, scheme string) error {
+	return fmt.Errorf("%s is for TLS, but %s:// is clear text: use %[2]ss://, or leave %[1]s out", flag, scheme)
+}
+
 // tlsConfig returns the settings for a connection that uses TLS.
 func (l *login) tlsConfig() (*tls.Config, error) {
 	cfg := &tls.Config{MinVersion: tls.VersionTLS12}

@@ -30,12 +30,15 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		Short: "Tell alive, stuck and dead workers apart",
 		Long: `vitals tells alive, stuck and dead workers apart by their heartbeats.
 
-Durations are plain seconds (5, 0.5) or have units (500ms, 1m30s). Each flag can
-also be set by a variable: --heartbeat-interval by VITALS_HEARTBEAT_INTERVAL.`,
-		Version:           version(),
-		SilenceUsage:      true,
-		SilenceErrors:     true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) },
+Durations are plain seconds (5, 0.5) or have units (500ms, 1m30s, 1d12h). Each
+flag can also be set by a variable: --stuck-after by VITALS_STUCK_AFTER.`,
+		Version:       version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			warnOfUnknownVariables(cmd.Root(), cmd.ErrOrStderr())
+			return flagsFromEnv(cmd.Flags())
+		},
 	}
 	root.AddCommand(serveCommand(), statusCommand(), watchCommand(), runCommand(), tuneCommand())
 	root.SetArgs(args)

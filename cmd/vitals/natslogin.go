@@ -24,6 +24,17 @@ func (o *natsLogin) register(f *pflag.FlagSet) {
 	f.StringVar(&o.key, "nats-key", "", "private key `file` of --nats-cert")
 }
 
+// tlsFlag names a flag that was given and that only TLS has a use for, if there is one.
+func (o *natsLogin) tlsFlag() string {
+	switch {
+	case o.ca != "":
+		return "--nats-ca"
+	case o.cert != "" || o.key != "":
+		return "--nats-cert"
+	}
+	return ""
+}
+
 // connect returns a connection that never gives up, and that notices a silent cut
 // and is back within about a timeout for beats at the given interval.
 func (o *natsLogin) connect(urls string, interval time.Duration, more ...nats.Option) (*nats.Conn, error) {

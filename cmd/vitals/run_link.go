@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,14 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
 	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
@@ -57,9 +56,12 @@ func (l *runLink) open(ctx context.Context, interval time.Duration) (transport.S
 			return nil, errors.New("--to is a list, which only NATS can take")
 		}
 	}
+	if flag := cmp.Or(l.login.tlsFlag(), l.natsLogin.tlsFlag()); flag != "" && (u.Scheme == "http" || u.Scheme == "grpc") {
+		return nil, clearTextError(flag, u.Scheme)
+	}
 	switch u.Scheme {
 	case "nats", "tls":
-		return l.openNATS(ctx, interval)
+		return l.openNATS(ctx, list, interval)
 	case "grpc", "grpcs":
 		return l.openGRPC(ctx, u)
 	case "http", "https":
@@ -114,83 +116,4 @@ func (b runBearer) GetRequestMetadata(context.Context, ...string) (map[string]st
 		return nil, nil
 	}
 	return map[string]string{"authorization": "Bearer " + string(b)}, nil
-}
-
-func (l *runLink) openNATS(ctx context.Context, interval time.Duration) (transport.Sender, error) {
-	if err := l.natsLogin.check(); err != nil {
-		return nil, fmt.Errorf("NATS login: %w", err)
-	}
-	if _, err := vitalsnats.NewSender(new(nats.Conn), l.nats); err != nil { // only to check the prefix
-		return nil, fmt.Errorf("--nats-prefix: %w", err)
-	}
-	options := []nats.Option{
-		nats.Token(l.login.token),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default writes to stderr
-	}
-	if l.login.ca != "" {
-		cfg, err := l.login.tlsConfig()
-		if err != nil {
-			return nil, err
-		}
-		options = append(options, nats.Secure(cfg))
-	}
-	s := &runNATSSender{turn: make(chan struct{}, 1)}
-	s.dial = func() (*vitalsnats.Sender, error) {
-		nc, err := l.natsLogin.connect(l.to, interval, options...)
-		if err != nil {
-			return nil, err
-		}
-		sender, err := vitalsnats.NewSender(nc, l.nats)
-		if err != nil {
-			nc.Close()
-			return nil, err
-		}
-		unlisten := sender.OnReconnect(s.reconnect.Fire)
-		context.AfterFunc(ctx, func() {
-			unlisten()
-			nc.Close()
-		})
-		return sender, nil
-	}
-	return s, nil
-}
-
-// A runNATSSender connects on the first Send that can. The NATS client makes its
-// first attempt before it returns, which would hold up the command.
-type runNATSSender struct {
-	dial      func() (*vitalsnats.Sender, error)
-	reconnect transport.Signal
-
-	turn   chan struct{} // a lock on sender, held while dialling
-	sender *vitalsnats.Sender
-}
-
-func (s *runNATSSender) OnReconnect(f func()) (stop func()) { return s.reconnect.Listen(f) }
-
-func (s *runNATSSender) Send(ctx context.Context, beats []engine.Beat) error {
-	noAnswer := func() error { return fmt.Errorf("no answer from NATS: %w", ctx.Err()) }
-	select {
-	case s.turn <- struct{}{}:
-	case <-ctx.Done():
-		return noAnswer()
-	}
-	// The dial outlives a cancelled Send, so the goodbye need not start afresh.
-	dialled := make(chan error, 1)
-	go func() {
-		defer func() { <-s.turn }()
-		var err error
-		if s.sender == nil {
-			s.sender, err = s.dial()
-		}
-		dialled <- err
-	}()
-	select {
-	case err := <-dialled:
-		if err != nil {
-			return err
-		}
-		return s.sender.Send(ctx, beats) // once set, it is never written again
-	case <-ctx.Done():
-		return noAnswer()
-	}
 }

@@ -4,28 +4,36 @@ import (
 	"bytes"
 	"io"
 	"os"
-	"slices"
-	"sync"
-	"time"
+
+	"golang.org/x/term"
 
 	"github.com/vitals/vitals/internal/oneline"
 )
 
 // runOutput passes a command's output on, and takes it for progress.
 type runOutput struct {
-	stderr   runStderr
-	progress func(status string) // the status is empty if the output has no text
+	stderr       runStderr
+	progress     func(status string) // the status is empty if the output gives none
+	stdoutStatus bool                // the user has asked for the status from stdout too
 }
 
 // watch returns the writers for the command. If stdout and stderr are one file or
 // terminal they are one writer, so that the two stay in order and a heartbeat breaks
 // no line of either.
+//
+// Otherwise stdout is the command's product, which may be a secret. It gives no
+// status unless the user has asked, since the status is copied to stderr.
 func (o *runOutput) watch(stdout, stderr io.Writer) (_, _ io.Writer) {
 	watched := &runStream{w: &o.stderr, progress: o.progress}
 	if runSameFile(stdout, stderr) {
 		return watched, watched
 	}
-	return &runStream{w: stdout, progress: o.progress}, watched
+	return &runStream{w: stdout, progress: o.progress, private: !o.stdoutStatus}, watched
+}
+
+func runIsTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 func runSameFile(a, b io.Writer) bool {
@@ -43,6 +51,7 @@ func runSameFile(a, b io.Writer) bool {
 type runStream struct {
 	w        io.Writer
 	progress func(status string)
+	private  bool   // its text is never the status
 	open     []byte // the start of the unfinished line
 }
 
@@ -52,7 +61,7 @@ func (s *runStream) Write(p []byte) (int, error) {
 }
 
 func (s *runStream) lastLine(p []byte) (status string) {
-	if bytes.IndexByte(p, 0) >= 0 { // binary data is progress, but no status
+	if s.private || bytes.IndexByte(p, 0) >= 0 { // binary data is progress, but no status
 		s.open = nil
 		return ""
 	}
@@ -75,83 +84,4 @@ func (s *runStream) lastLine(p []byte) (status string) {
 // runAppend appends no more of a line than can be shown.
 func runAppend(line, more []byte) []byte {
 	return append(line, more[:min(len(more), oneline.MaxInput-len(line))]...)
-}
-
-// runStderr shares stderr between the command and us. While the command is in the
-// middle of a line, ours wait for its end.
-type runStderr struct {
-	w io.Writer
-
-	mu      sync.Mutex
-	midLine bool
-	notices []byte
-	beat    []byte // only the latest is worth showing
-}
-
-// Write takes the command's output.
-func (s *runStderr) Write(p []byte) (n int, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if end := bytes.IndexByte(p, '\n') + 1; end > 0 && len(s.notices)+len(s.beat) > 0 {
-		if n, err = s.w.Write(p[:end]); err != nil {
-			return n, err
-		}
-		s.midLine, p = false, p[end:]
-		s.flush()
-	}
-	if len(p) == 0 {
-		return n, nil
-	}
-	s.midLine = p[len(p)-1] != '\n'
-	more, err := s.w.Write(p)
-	return n + more, err
-}
-
-func (s *runStderr) heartbeat(line []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.beat = slices.Clone(line)
-	s.flush()
-}
-
-func (s *runStderr) notice(text string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.notices = append(s.notices, "vitals: "+text+"\n"...)
-	s.flush()
-}
-
-func (s *runStderr) flush() {
-	if lines := slices.Concat(s.notices, s.beat); !s.midLine && len(lines) > 0 {
-		_, _ = s.w.Write(lines) // the command's own next write will meet the same fault
-		s.notices, s.beat = nil, nil
-	}
-}
-
-// close writes the last notices. A blocked stderr cannot keep us from exiting.
-func (s *runStderr) close(notices []string) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for _, text := range notices {
-			s.notice(text)
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if len(s.notices) > 0 { // held by a line that will never be finished
-			_, _ = s.w.Write(append([]byte("\n"), s.notices...))
-		}
-	}()
-	select {
-	case <-done:
-	case <-time.After(time.Second):
-	}
-}
-
-// A runWriter is a writer that cannot fail.
-type runWriter func([]byte)
-
-func (f runWriter) Write(p []byte) (int, error) {
-	f(p)
-	return len(p), nil
 }

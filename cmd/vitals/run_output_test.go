@@ -1,10 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/vitals/vitals/internal/testkit"
 )
@@ -65,4 +68,21 @@ func TestRunLinesWaitForTheEndOfTheCommandsLine(t *testing.T) {
 	s.heartbeat([]byte("[4s]\n"))
 	s.close([]string{"the end"})
 	testkit.Equal(t, got.String(), "[1s]\nhalf a line\nvitals: news\n[3s]\nand another\nvitals: the end\n")
+}
+
+func TestRunHeartbeatsWaitOnlySoLongForTheEndOfALine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var got testkit.Buffer
+		s := &runStderr{w: &got, patience: time.Second / 2}
+		fmt.Fprint(s, "quick")
+		s.heartbeat([]byte("[1s]\n"))
+		time.Sleep(s.patience - 1)
+		fmt.Fprint(s, " ok\nslow")
+		s.heartbeat([]byte("[2s]\n"))
+		time.Sleep(s.patience - 1)
+		testkit.Equal(t, got.String(), "quick ok\n[1s]\nslow")
+		time.Sleep(2)
+		s.heartbeat([]byte("[3s]\n"))
+		testkit.Equal(t, got.String(), "quick ok\n[1s]\nslow\n[2s]\n[3s]\n")
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"os/exec"
@@ -20,26 +21,22 @@ import (
 	"github.com/vitals/vitals/transport"
 )
 
-// How long the last beat can hold up the exit. It cannot be no time, since at first
-// a monitor that is silent cannot be told from one that is far away.
-const (
-	runGoodbyeWait        = time.Second
-	runGoodbyeWaitFailing = 250 * time.Millisecond // if the beat before it failed
-)
+// runPatience is how long a connection to the monitor may take to open, and how long
+// a slow monitor can hold up the exit. One that refuses holds up nothing.
+const runPatience = 10 * time.Second
 
 type runReportOptions struct {
 	link       runLink
 	id         string
-	stuckAfter time.Duration
+	labels     labels
 	sendOutput bool
 }
 
 func (o *runReportOptions) register(f *pflag.FlagSet) {
 	o.link.register(f)
-	o.stuckAfter = 10 * time.Minute
 	f.StringVar(&o.id, "id", "", "the stream's `id` at the monitor (default HOST/PROGRAM-PID)")
-	durationVar(f, &o.stuckAfter, "stuck-after", "time without output after which the monitor is told it is stuck; 0 for never")
-	f.BoolVar(&o.sendOutput, "send-output", false, "send the monitor the arguments and the last line of output, which may hold secrets")
+	o.labels.register(f)
+	f.BoolVar(&o.sendOutput, "send-output", false, "send the monitor the arguments and the status, which may hold secrets")
 }
 
 // A runReport tells a monitor of a command. A nil one does nothing.
@@ -53,7 +50,7 @@ type runReport struct {
 
 // start returns nil without --to. It fails for bad settings, and never waits for
 // the monitor.
-func (o *runReportOptions) start(args []string, lines time.Duration, warn func(string)) (*runReport, error) {
+func (o *runReportOptions) start(args []string, lines, stuckAfter time.Duration, warn func(string)) (*runReport, error) {
 	if o.link.to == "" {
 		return nil, nil
 	}
@@ -66,13 +63,15 @@ func (o *runReportOptions) start(args []string, lines time.Duration, warn func(s
 	cfg := transport.EmitterConfig{
 		// Without the pid, one run could hide the death of another.
 		ID:       cmp.Or(o.id, fmt.Sprintf("%s/%s-%d", cmp.Or(host, "localhost"), program, os.Getpid())),
-		Interval: o.interval(lines),
+		Interval: runBeatInterval(lines, stuckAfter),
 		// The monitor's stuck window runs alongside the allowance, not after it.
-		Allowance: cmp.Or(o.stuckAfter, math.MaxInt64),
+		Allowance: cmp.Or(stuckAfter, math.MaxInt64),
+		Labels:    map[string]string{},
 	}
 	if o.sendOutput {
-		cfg.Labels = map[string]string{"command": oneline.Clean(strings.Join(args, " "))}
+		cfg.Labels["command"] = oneline.Clean(strings.Join(args, " "))
 	}
+	maps.Copy(cfg.Labels, o.labels)
 
 	ctx, stop := context.WithCancel(context.Background())
 	r := &runReport{sendOutput: o.sendOutput, stop: stop}
@@ -83,23 +82,26 @@ func (o *runReportOptions) start(args []string, lines time.Duration, warn func(s
 	}
 	if r.emitter, err = transport.NewEmitter(sender, cfg); err != nil {
 		stop()
-		return nil, fmt.Errorf("--id: %w", err)
+		if errors.Is(err, engine.ErrBadID) {
+			return nil, fmt.Errorf("--id: %w", err)
+		}
+		return nil, fmt.Errorf("--label: %w", err)
 	}
 	r.task = r.emitter.Begin("running " + program)
 	go r.warnOfOutages(ctx, cfg.Interval, warn)
 	return r, nil
 }
 
-// interval is the time between beats. A monitor stretches its windows to three of a
-// sender's intervals, so ours must not undo a short --stuck-after, or a short
+// runBeatInterval is the time between beats. A monitor stretches its windows to three
+// of a sender's intervals, so ours must not undo a short --stuck-after, or a short
 // --heartbeat-interval. The floor is the shortest that vitals tune proposes.
-func (o *runReportOptions) interval(lines time.Duration) time.Duration {
+func runBeatInterval(lines, stuckAfter time.Duration) time.Duration {
 	interval := engine.DefaultInterval
 	if lines > 0 {
 		interval = min(interval, lines)
 	}
-	if o.stuckAfter > 0 {
-		interval = min(interval, o.stuckAfter/3)
+	if stuckAfter > 0 {
+		interval = min(interval, stuckAfter/3)
 	}
 	return max(interval, 10*time.Millisecond).Truncate(time.Millisecond)
 }
@@ -138,27 +140,20 @@ func (r *runReport) end(failure error) (warning string) {
 		return ""
 	}
 	defer r.stop()
-	wait, err := runGoodbyeWait, errors.New("no answer")
-	if last := r.emitter.Status().Err; last != nil {
-		wait, err = runGoodbyeWaitFailing, last
-	}
 	if line := r.lastLine.Load(); failure != nil && line != nil {
 		failure = fmt.Errorf("%w: %s", failure, *line)
 	}
-	sent := make(chan error, 1)
-	go func() {
-		if failure != nil {
-			sent <- r.emitter.Fail(failure)
-		} else {
-			sent <- r.emitter.Close()
-		}
-	}()
-	select {
-	case err = <-sent:
-	case <-time.After(wait):
+	var err error
+	if failure != nil {
+		err = r.emitter.Fail(failure)
+	} else {
+		err = r.emitter.Close()
 	}
-	if err == nil {
+	switch {
+	case err == nil:
 		return ""
+	case errors.Is(err, context.DeadlineExceeded):
+		err = errors.New("no answer in time")
 	}
 	return "could not report the command's end to the monitor: " + oneline.Clean(err.Error())
 }

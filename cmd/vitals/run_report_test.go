@@ -110,9 +110,22 @@ func TestRunSendsOutputAndArgumentsOnlyOnRequest(t *testing.T) {
 		t.Fatal(all)
 	}
 
-	runScript(t, flags+" --id=open --send-output", "echo disk full; exit 1").start().exits(1)
+	runScript(t, flags+" --id=open --send-output", "echo hunter$((1+1)); echo disk full >&2; exit 1").start().exits(1)
 	testkit.Contains(t, m.await(t, "open", "dead"),
-		`"current_activity":"disk full"`, `"error":"exit status 1: disk full"`, `"command":"sh -c echo disk full; exit 1"`)
+		`"current_activity":"disk full"`, `"error":"exit status 1: disk full"`, `"command":"sh -c echo hunter$((1+1)); echo disk full`)
+	testkit.Equal(t, strings.Contains(m.stderr.String(), "hunter2"), false)
+}
+
+func TestRunReportsItsLabelsAndTakesChosenCodesForSuccess(t *testing.T) {
+	t.Parallel()
+	m := startRunMonitor(t, "")
+	flags := "--ok-exit=23,24 --label=owner=ops --label=note=a=b,c --token=" + runToken + " --to=" + m.url("HTTP")
+	runScript(t, flags+" --id=warned", "exit 24").start().exits(24)
+	testkit.Contains(t, m.await(t, "warned", "left"), `"labels":{"note":"a=b,c","owner":"ops"}`)
+	runScript(t, flags+" --id=failed", "exit 12").start().exits(12)
+	m.await(t, "failed", "dead")
+	runScript(t, flags+" --id=slow --ok-exit=124 --timeout=0.1", "sleep 60").start().exits(124)
+	testkit.Contains(t, m.await(t, "slow", "dead"), "timed out after 100ms")
 }
 
 func TestRunIsStuckWithoutOutputAndRecoversWithIt(t *testing.T) {
@@ -153,7 +166,7 @@ func TestRunMeetsTheGoalWithTheLineThatTunePrints(t *testing.T) {
 	testkit.Contains(t, m.await(t, "job", "stuck"), `"interval_ms":50,`)
 }
 
-func TestRunIsNotHeldUpByAnUnreachableMonitor(t *testing.T) {
+func TestRunGivesUpOnASilentMonitor(t *testing.T) {
 	var all []*runProcess
 	for _, scheme := range []string{"nats://me:hunter2@", "http://me:hunter2@", "grpc://"} {
 		all = append(all, runScript(t, "--to="+scheme+runSilentAddr(t), "echo done").start())
@@ -229,6 +242,13 @@ func TestRunRefusesBadSettingsBeforeTheCommandStarts(t *testing.T) {
 		"--heartbeat-interval=5us":                             "at least 1ms",
 		to + "--id=" + strings.Repeat("x", 300):                "--id: bad id",
 		to + "--nats-creds=absent":                             "absent",
+		to + "--label=owner":                                   "want name=value",
+		to + "--label=" + strings.Repeat("x", 300) + "=y":      "--label: ",
+		"--to=http://" + addr + " --tls-ca=ca.pem":             "--tls-ca is for TLS, but http:// is clear text: use https://",
+		"--to=grpc://" + addr + " --tls-ca=ca.pem":             "--tls-ca is for TLS, but grpc:// is clear text: use grpcs://",
+		"--to=grpc://" + addr + " --nats-ca=ca.pem":            "--nats-ca is for TLS",
+		"--progress=cpu":                                       "want work or output",
+		"--kill-stuck --stuck-after=0":                         "--kill-stuck needs",
 		to + "--nats-prefix=a.*":                               "--nats-prefix",
 	} {
 		p := runScript(t, flags, "echo started").start().exits(1)
@@ -243,7 +263,6 @@ func TestRunBeatsOftenEnoughForItsSettings(t *testing.T) {
 	for _, tc := range []struct{ lines, stuckAfter, want time.Duration }{
 		{5 * s, 600 * s, 5 * s}, {60 * s, 0, 5 * s}, {0, 6 * s, 2 * s}, {s / 10, 600 * s, s / 10}, {5 * s, s / 1000, s / 100},
 	} {
-		o := runReportOptions{stuckAfter: tc.stuckAfter}
-		testkit.Equal(t, o.interval(tc.lines), tc.want)
+		testkit.Equal(t, runBeatInterval(tc.lines, tc.stuckAfter), tc.want)
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/creack/pty"
@@ -121,4 +123,13 @@ func TestRunLetsCtrlCBreakOffAScript(t *testing.T) {
 func TestRunRestoresTheTerminalAfterATimeout(t *testing.T) {
 	u := runOnTerminal(t, "sh", "-c", `"$SELF" run --timeout=1 -- sh -c 'stty -echo; read a'; echo code $?; stty -a; read b`)
 	u.press("", `code 124.*\secho\s`)
+}
+
+func TestRunBreaksNoLineOnATerminal(t *testing.T) {
+	u := runOnTerminal(t, "sh", "-c",
+		`"$SELF" run --heartbeat-interval=1ms -- sh -c 'for i in 1 2 3 4 5; do printf half; sleep 0.05; echo " a line"; done'; echo end; read x`)
+	u.press("", "end\r\n")
+	own := regexp.MustCompile(`(?m)^\[[\d.]+s\] .*\n`).ReplaceAllString(u.screen.String(), "")
+	testkit.Equal(t, own, strings.Repeat("half a line\r\n", 5)+"end\r\n")
+	testkit.Contains(t, u.screen.String(), "s] half")
 }

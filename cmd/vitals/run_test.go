@@ -160,9 +160,9 @@ func TestRunPassesHugeBinaryStreamsInConstantMemory(t *testing.T) {
 	}
 }
 
-func TestRunShowsTheLastLineOfEitherStream(t *testing.T) {
+func TestRunShowsTheLastLineOfEitherStreamOnRequest(t *testing.T) {
 	t.Parallel()
-	p := runScript(t, "--heartbeat-interval=0.02", `read x; echo one; read x; echo two >&2; read x; exit 7`)
+	p := runScript(t, "--heartbeat-interval=0.02 --status-from=stdout", `read x; echo one; read x; echo two >&2; read x; exit 7`)
 	stdin := p.stdin()
 	p.start()
 	for _, status := range []string{"running", "one", "two"} {
@@ -172,11 +172,29 @@ func TestRunShowsTheLastLineOfEitherStream(t *testing.T) {
 	testkit.Equal(t, p.exits(7).stdout.String(), "one\n")
 }
 
-func TestRunBreaksNoLineOfStderr(t *testing.T) {
-	p := runScript(t, "--heartbeat-interval=1ms", `for i in 1 2 3 4 5; do printf half; sleep 0.05; echo " a line"; done >&2`)
-	own := regexp.MustCompile(`(?m)^\[[\d.]+s\] .*\n`).ReplaceAllString(p.meanwhile().exits(0).stderr.String(), "")
-	testkit.Equal(t, own, strings.Repeat("half a line\n", 5))
-	testkit.Contains(t, p.stderr.String(), "s] half")
+func TestRunTakesStdoutForTheStatusOnlyIfItGoesWhereStderrGoes(t *testing.T) {
+	t.Parallel()
+	const flags, script = "--heartbeat-interval=0.02", `echo fetching >&2; echo hunter2; read x`
+	p := runScript(t, flags, script)
+	p.stdin()
+	runAwait(t, &p.start().stdout, "hunter2")
+	seen := strings.Count(p.stderr.String(), "s] fetching")
+	testkit.Eventually(t, "more heartbeats come", func() bool { return strings.Count(p.stderr.String(), "s] fetching") > seen+2 })
+	testkit.Equal(t, strings.Contains(p.stderr.String(), "hunter2"), false)
+
+	p = runScript(t, flags, script)
+	p.Stderr = p.Stdout
+	p.stdin()
+	runAwait(t, &p.start().stdout, `s\] hunter2`)
+}
+
+func TestRunBreaksAnUnfinishedLineOffATerminal(t *testing.T) {
+	t.Parallel()
+	p := runScript(t, "--heartbeat-interval=0.02", `printf 'test_slow ... ' >&2; read x; echo ok >&2`)
+	stdin := p.stdin()
+	runAwait(t, &p.start().stderr, `(?m)^test_slow \.\.\. \n(\[[\d.]+s\] .*\n){3}`)
+	fmt.Fprintln(stdin)
+	runAwait(t, &p.exits(0).stderr, `(?m)^ok$`)
 }
 
 func TestRunKeepsTheOrderOfMergedStreams(t *testing.T) {
@@ -196,6 +214,9 @@ func TestRunExitCodes(t *testing.T) {
 	t.Parallel()
 	text := filepath.Join(t.TempDir(), "text")
 	testkit.Must(t, os.WriteFile(text, nil, 0o600))
+	script, foreign := text+".sh", text+".exe"
+	testkit.Must(t, os.WriteFile(script, []byte(`echo "no #! for $1" >&2; exit 5`), 0o700))
+	testkit.Must(t, os.WriteFile(foreign, []byte("\x7fELF\x00"), 0o700))
 	for _, tc := range []struct {
 		args   []string
 		code   int
@@ -206,6 +227,9 @@ func TestRunExitCodes(t *testing.T) {
 		{[]string{"no-such-program"}, 127, "vitals: no-such-program: cannot be run: executable file not found in $PATH\n"},
 		{[]string{text + "2"}, 127, "vitals: " + text + "2: cannot be run: no such file or directory\n"},
 		{[]string{text}, 126, "vitals: " + text + ": cannot be run: permission denied\n"},
+		{[]string{script, "a b"}, 5, "no #! for a b\n"},
+		{[]string{foreign}, 126, "vitals: " + foreign + ": cannot be run: exec format error\n"},
+		{[]string{"--timeout=1d", "true"}, 0, ""},
 		{nil, 1, "vitals: run needs a command, as in: vitals run -- make test\n"},
 	} {
 		testkit.Equal(t, runArgs(t, tc.args...).start().exits(tc.code).stderr.String(), tc.stderr)
@@ -258,8 +282,24 @@ func TestRunTimeoutHoldsWhenNothingReadsTheOutput(t *testing.T) {
 	p.meanwhile().exits(124)
 }
 
-func TestRunEndsAGrandchildThatHoldsThePipes(t *testing.T) {
-	p := runScript(t, "", `sleep 60 & echo pid=$!; (sleep 0.05; echo late) & exit 4`).meanwhile().exits(4)
+func TestRunLeavesBackgroundProcessesAloneWithTheirOutput(t *testing.T) {
+	t.Parallel()
+	p := runScript(t, "", `exec 3<&0; nohup sh -c 'read x <&3; echo late; echo later >&2' & exit 4`)
+	stdin, goOn := runPipe(t)
+	stdout, w := runPipe(t)
+	stderr, w2 := runPipe(t)
+	p.Stdin, p.Stdout, p.Stderr = stdin, w, w2
+	p.start().exits(4)
+	testkit.Must(t, errors.Join(w.Close(), w2.Close(), goOn.Close()))
+	for r, want := range map[*os.File]string{stdout: "late\n", stderr: "later\n"} {
+		got, err := io.ReadAll(r)
+		testkit.Must(t, err)
+		testkit.Equal(t, string(got), want)
+	}
+}
+
+func TestRunEndsTheGroupOfACommandThatASignalKilled(t *testing.T) {
+	p := runScript(t, "", `sleep 60 & echo pid=$!; (sleep 0.05; echo late) & kill $$`).meanwhile().exits(143)
 	testkit.Contains(t, p.stdout.String(), "late")
 	testkit.Contains(t, p.stderr.String(), "vitals: ended the processes that the command left running\n")
 	testkit.Equal(t, runGone(p.pid()), true)
@@ -282,19 +322,22 @@ func TestRunLosesNothingToASlowReaderAfterASignalThatTheCommandHandled(t *testin
 func runReadLate(t *testing.T, script string, code int) {
 	t.Helper()
 	p := runScript(t, "", script)
-	p.stdin()
+	stdin, endDaemon := runPipe(t)
 	r, w := runPipe(t)
-	p.Stdout = w
+	p.Stdin, p.Stdout = stdin, w
 	p.start()
 	testkit.Must(t, w.Close())
 	runAwait(t, &p.stderr, "done")
 	late := time.After(1500 * time.Millisecond) // past every wait that follows the command's exit
 	t.Parallel()
 	<-late
-	got, err := io.ReadAll(r)
+	_, err := io.ReadFull(r, make([]byte, 120000))
 	testkit.Must(t, err)
-	testkit.Equal(t, len(got), 120000)
 	p.exits(code)
+	testkit.Must(t, endDaemon.Close())
+	rest, err := io.ReadAll(r)
+	testkit.Must(t, err)
+	testkit.Equal(t, len(rest), 0)
 }
 
 func TestRunEndsOnASignalWhenNothingReadsTheOutput(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/vitals/vitals/internal/printable"
 	"github.com/vitals/vitals/transport/sse"
 )
 
@@ -77,7 +78,7 @@ func (o *watchOptions) watch(ctx context.Context, cfg sse.FollowConfig, stdout, 
 	cfg.Reconnect = o.interval
 	cfg.OnRetry = func(err error, _ time.Duration) {
 		if !down {
-			fmt.Fprintf(stderr, "vitals: %s; trying again every %v\n", plain(err.Error()), o.interval)
+			fmt.Fprintf(stderr, "vitals: %s; trying again every %v\n", printable.Text(err.Error()), o.interval)
 		}
 		down = true
 	}
@@ -94,7 +95,7 @@ func (o *watchOptions) watch(ctx context.Context, cfg sse.FollowConfig, stdout, 
 	}
 	for frame, err := range sse.Watch(ctx, u.String(), cfg) {
 		if err != nil {
-			return errors.New(plain(err.Error()))
+			return errors.New(printable.Text(err.Error()))
 		}
 		if err := p.print(frame); err != nil {
 			return err

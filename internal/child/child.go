@@ -23,8 +23,8 @@ const (
 	codeSignal     = 128 // plus its number
 )
 
-// linger is how long what a command leaves behind, such as a tee, has to finish by
-// itself.
+// linger is how long to wait for what should take no time, such as the end of a
+// killed group.
 const linger = time.Second
 
 // A Command is a program to run. It reads this process's stdin.
@@ -32,14 +32,26 @@ type Command struct {
 	Args []string // the program, then its arguments
 	Env  []string
 
-	// Stdout and Stderr get its output. An *os.File is handed over as it is. If the
-	// two are equal they share a pipe, which keeps the output in order.
-	Stdout, Stderr io.Writer
+	// Stdout and Stderr get its output. If the two have the same Through they share
+	// a pipe, which keeps the output in order.
+	Stdout, Stderr Output
 
-	// Timeout is when to ask the group to end. Zero means never.
-	Timeout time.Duration
-	// KillAfter is how long a group that was asked has, before it is killed.
+	// KillAfter is how long a group that was asked to end has, before it is killed.
 	KillAfter time.Duration
+
+	// OnWork, if set, is called whenever the command and its descendants have used
+	// more of the CPU or done more I/O than waiting takes. They are looked at once
+	// in each WorkPeriod.
+	OnWork     func()
+	WorkPeriod time.Duration
+}
+
+// An Output is where one of a command's streams goes.
+type Output struct {
+	// To is its destination. Without Through, an *os.File is handed over as it is.
+	To io.Writer
+	// Through, if set, gets the output while the command runs, and passes it to To.
+	Through io.Writer
 }
 
 // A Result says how a command ended.
@@ -49,9 +61,11 @@ type Result struct {
 	// Err is nil if Code is zero. It is an [Exit] if Code is the command's own. It
 	// quotes none of the arguments or output.
 	Err error
-	// Leftovers reports that the command left processes running, which were ended.
+	// Leftovers reports that processes outlasted a command that a signal ended, and
+	// had to be ended too.
 	Leftovers bool
 
+	killed    bool // by a signal
 	interrupt func()
 }
 
@@ -75,15 +89,13 @@ func exited(code int) Result {
 	return Result{Code: code, Err: Exit(fmt.Sprint("exit status ", code))}
 }
 
-// Run runs c until it and its whole group have ended and its output is delivered.
-// The end of ctx counts as a timeout. Run takes over the signals of the process and
-// reaps all its children, so it must be the process's one job.
+// Run runs c until it has ended and its output is delivered. A command that exits by
+// itself may leave processes behind. A signal ends its whole group, and so does the
+// end of ctx, which counts as a timeout and whose cause is the result's error.
+//
+// Run takes over the signals of the process and reaps all its children, so it must
+// be the process's one job.
 func Run(ctx context.Context, c Command) Result {
-	if c.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("timed out after %v", c.Timeout))
-		defer cancel()
-	}
 	var signalled atomic.Bool
 	hurried := func() bool { return signalled.Load() || ctx.Err() != nil }
 
@@ -94,21 +106,26 @@ func Run(ctx context.Context, c Command) Result {
 		return cannotRun(c.Args[0], err)
 	}
 	defer g.release()
+	if c.OnWork != nil {
+		defer watchWork(g.readings, c.WorkPeriod, c.OnWork)()
+	}
 
 	timedOut := func() Result { return Result{Code: codeTimeout, Err: context.Cause(ctx)} }
 	var result Result
 	select {
 	case result = <-g.result:
-		patience := linger
-		if signalled.Load() {
-			patience = c.KillAfter // the rest have had the signal too, and may be cleaning up
+		if signalled.Load() || result.killed {
+			patience := linger
+			if signalled.Load() {
+				patience = c.KillAfter // the rest have had the signal too, and may be cleaning up
+			}
+			if result.Leftovers = !awaitEmpty(g, patience); result.Leftovers {
+				end(g, c.KillAfter)
+			}
 		}
 		if result.Code <= codeSignal {
 			// It outlived any signal, and without us would have waited for its reader.
 			signalled.Store(false)
-		}
-		if result.Leftovers = !awaitEmpty(g, patience); result.Leftovers {
-			end(g, c.KillAfter)
 		}
 	case <-ctx.Done():
 		end(g, c.KillAfter)
@@ -133,7 +150,7 @@ func (c Command) start(out *relays, onSignal func()) (*group, error) {
 	defer out.closeInlets()
 	stdout, err := out.inlet(c.Stdout)
 	stderr := stdout
-	if err == nil && c.Stderr != c.Stdout {
+	if err == nil && (c.Stderr.Through == nil || c.Stderr.Through != c.Stdout.Through) {
 		stderr, err = out.inlet(c.Stderr)
 	}
 	if err != nil {

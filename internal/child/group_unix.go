@@ -26,6 +26,8 @@ type group struct {
 	mu    sync.Mutex // held while a signal is handled
 	tty   *terminal
 	ended bool // the command has been reaped, so its pid is no longer ours to signal
+
+	reapedCPU time.Duration // used by the children that we have reaped
 }
 
 var handled = []os.Signal{
@@ -36,8 +38,13 @@ var handled = []os.Signal{
 // startGroup starts cmd. It calls onSignal for each signal that asks it to end.
 func startGroup(cmd *exec.Cmd, onSignal func()) (*group, error) {
 	g := &group{result: make(chan Result, 1), signals: make(chan os.Signal, 64)}
+	// What is ignored, as under nohup, must stay so for the command to inherit.
+	for _, sig := range append([]os.Signal{unix.SIGPIPE}, handled...) {
+		if sig != unix.SIGCHLD && ignoredAtStart(sig) { // without SIGCHLD we could not wait
+			signal.Ignore(sig)
+		}
+	}
 	for _, sig := range handled {
-		// What is ignored, as under nohup, must stay so for the command to inherit.
 		if !signal.Ignored(sig) {
 			signal.Notify(g.signals, sig)
 			// This one outlasts the group, so that a repeated signal cannot cost the
@@ -47,12 +54,13 @@ func startGroup(cmd *exec.Cmd, onSignal func()) (*group, error) {
 	}
 	adoptOrphans()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
+	process, err := startProgram(cmd)
+	if err != nil {
 		signal.Stop(g.signals)
 		return nil, err
 	}
-	g.pid = cmd.Process.Pid
-	_ = cmd.Process.Release() // reap does the waiting, since Wait does not see stops
+	g.pid = process.Pid
+	_ = process.Release() // reap does the waiting, since Wait does not see stops
 	g.dismiss = guard(g.pid)
 	g.tty = openTerminal(g.pid)
 	g.follower.Go(func() {
@@ -94,7 +102,11 @@ func (g *group) forward(sig unix.Signal, onSignal func()) {
 func (g *group) reap() {
 	for {
 		var status unix.WaitStatus
-		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED, nil)
+		var used unix.Rusage
+		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED, &used)
+		if pid > 0 && !status.Stopped() {
+			g.reapedCPU += time.Duration(used.Utime.Nano() + used.Stime.Nano())
+		}
 		switch {
 		case pid <= 0:
 			return
@@ -118,7 +130,7 @@ func (g *group) stopped(sig unix.Signal) {
 }
 
 func (g *group) killedBy(sig unix.Signal) Result {
-	r := Result{Code: codeSignal + int(sig), Err: Exit("signal: " + sig.String())}
+	r := Result{Code: codeSignal + int(sig), Err: Exit("signal: " + sig.String()), killed: true}
 	raise := func(pid int) func() {
 		return func() {
 			signal.Reset(unix.SIGINT)

@@ -17,6 +17,7 @@ type group struct {
 	pid     uint32
 	job     windows.Handle
 	ended   atomic.Bool
+	asked   atomic.Bool // the group has been asked to end
 	signals chan os.Signal
 }
 
@@ -56,11 +57,14 @@ func (g *group) start(cmd *exec.Cmd) error {
 	return cmd.Process.WithHandle(func(h uintptr) { _ = windows.AssignProcessToJobObject(g.job, windows.Handle(h)) })
 }
 
-func (g *group) terminate() { _ = windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, g.pid) }
+func (g *group) terminate() {
+	g.asked.Store(true)
+	_ = windows.GenerateConsoleCtrlEvent(windows.CTRL_BREAK_EVENT, g.pid)
+}
 
 func (g *group) kill() { _ = windows.TerminateJobObject(g.job, codeTimeout) }
 
-// empty speaks only for the command itself; release ends the rest.
+// empty speaks only for the command itself; release ends the rest, if they were asked to end.
 func (g *group) empty() bool { return g.ended.Load() }
 
 // leaveTerminal has nothing to do: all groups share the console.
@@ -69,6 +73,8 @@ func (g *group) leaveTerminal(Result) {}
 func (g *group) release() {
 	signal.Stop(g.signals)
 	close(g.signals)
-	g.kill()
+	if g.asked.Load() {
+		g.kill()
+	}
 	_ = windows.CloseHandle(g.job)
 }

@@ -1,8 +1,8 @@
 package child
 
 import (
+	"cmp"
 	"errors"
-	"io"
 	"os"
 	"time"
 )
@@ -17,10 +17,11 @@ type relay struct {
 
 type relays []*relay
 
-// inlet returns the file through which a command writes to w.
-func (rs *relays) inlet(w io.Writer) (*os.File, error) {
-	if f, ok := w.(*os.File); ok {
-		return f, nil
+// inlet returns the file through which a command writes to out.
+func (rs *relays) inlet(out Output) (*os.File, error) {
+	file, _ := out.To.(*os.File)
+	if file != nil && out.Through == nil {
+		return file, nil
 	}
 	outlet, inlet, err := os.Pipe()
 	if err != nil {
@@ -29,8 +30,11 @@ func (rs *relays) inlet(w io.Writer) (*os.File, error) {
 	r := &relay{inlet, outlet, make(chan error, 1)}
 	*rs = append(*rs, r)
 	go func() {
-		err := copyPipe(w, outlet)
-		// If w has failed, the command's next write fails too. A reader that has
+		open, err := copyPipe(cmp.Or(out.Through, out.To), outlet)
+		if open && err == nil && file != nil {
+			handOver(outlet, file)
+		}
+		// If the writer has failed, the command's next write fails too. A reader that has
 		// gone, as head does, is the command's business and no loss.
 		_ = outlet.Close()
 		if readerGone(err) {
@@ -49,7 +53,7 @@ func (rs *relays) closeInlets() {
 }
 
 // finish delivers what is in the pipes. It does not wait for them to close, since a
-// daemon that has left the group may hold them for ever. It waits for a slow
+// background process may hold them for ever. It waits for a slow
 // writer until shortly after hurried says so.
 func (rs *relays) finish(hurried func() bool) error {
 	var first error

@@ -8,14 +8,17 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// copyPipe copies until the pipe closes, or stopWaiting finds it empty.
-func copyPipe(w io.Writer, pipe *os.File) error {
-	_, err := io.Copy(w, pipe)
-	if errors.Is(err, windows.ERROR_OPERATION_ABORTED) {
-		return nil
+// copyPipe copies until the pipe closes, or stopWaiting finds it empty. It reports
+// whether the pipe may still have a writer.
+func copyPipe(w io.Writer, pipe *os.File) (open bool, err error) {
+	if _, err = io.Copy(w, pipe); errors.Is(err, windows.ERROR_OPERATION_ABORTED) {
+		return true, nil
 	}
-	return err
+	return false, err
 }
+
+// handOver lets the pipe close. A later write to it fails, but kills nothing.
+func handOver(_, _ *os.File) {}
 
 // stopWaiting cancels a read that is waiting, since these pipes have no deadlines.
 func stopWaiting(pipe *os.File) {

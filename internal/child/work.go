@@ -1,0 +1,93 @@
+package child
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// A reading is what one process has used so far, with the children that it has
+// waited for.
+type reading struct {
+	cpu           time.Duration
+	read, written uint64 // bytes, of files, pipes and devices alike
+	turnover      uint64 // changes whenever another child is counted in
+}
+
+// readings are those of a command and its descendants, by pid.
+type readings map[int32]reading
+
+// The levels, in each second, above which a command is working and not waiting. A loop
+// that polls by starting a program pays for each start in CPU time and reads. So the
+// low levels are only for processes that keep running, and start none.
+const (
+	lastingCPU = 0.03 // seconds
+	lastingIO  = 32 << 10
+	allCPU     = 0.15
+	allWritten = 16 << 10
+)
+
+// A meter tells work from waiting, given one set of readings after another.
+type meter struct {
+	last                                      readings
+	lastingCPU, lastingIO, allCPU, allWritten excess
+}
+
+// worked reports whether the command has done work, in the time up to these readings.
+func (m *meter) worked(now readings, elapsed time.Duration) bool {
+	var cpu, io, totalCPU, totalWritten float64
+	for pid, r := range now {
+		totalCPU, totalWritten = totalCPU+r.cpu.Seconds(), totalWritten+float64(r.written)
+		if old, ok := m.last[pid]; ok && old.turnover == r.turnover {
+			cpu += (r.cpu - old.cpu).Seconds()
+			io += float64(r.read+r.written) - float64(old.read+old.written)
+		}
+	}
+	// What a child has used passes to its parent when it ends, so it stays in the totals.
+	for _, old := range m.last {
+		totalCPU, totalWritten = totalCPU-old.cpu.Seconds(), totalWritten-float64(old.written)
+	}
+	m.last = now
+	return slices.Contains([]bool{
+		m.lastingCPU.add(cpu/lastingCPU, elapsed), m.lastingIO.add(io/lastingIO, elapsed),
+		m.allCPU.add(totalCPU/allCPU, elapsed), m.allWritten.add(totalWritten/allWritten, elapsed),
+	}, true)
+}
+
+// An excess is how far use has run ahead of its level, in seconds' worth of the level.
+type excess float64
+
+// add reports whether use has come a whole second ahead, and then starts afresh. The
+// margin keeps one tick of the kernel's coarse clock from counting in a short period.
+func (e *excess) add(used float64, elapsed time.Duration) bool {
+	if *e = max(0, *e+excess(used-elapsed.Seconds())); *e < 1 {
+		return false
+	}
+	*e = 0
+	return true
+}
+
+// watchWork calls onWork after each period in which there was work, until it is stopped.
+func watchWork(read func() readings, period time.Duration, onWork func()) (stop func()) {
+	var wg sync.WaitGroup
+	stopped := make(chan struct{})
+	wg.Go(func() {
+		var m meter
+		for last, ticks := time.Now(), time.Tick(period); ; {
+			select {
+			case <-stopped:
+				return
+			case <-ticks:
+			}
+			now := time.Now()
+			if m.worked(read(), now.Sub(last)) {
+				onWork()
+			}
+			last = now
+		}
+	})
+	return func() {
+		close(stopped)
+		wg.Wait()
+	}
+}

@@ -1,0 +1,46 @@
+package child
+
+import (
+	"testing"
+	"time"
+
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+func TestWorkIsToldFromWaitingAtAnyPeriod(t *testing.T) {
+	const ms = time.Millisecond
+	for name, tc := range map[string]struct {
+		each  reading // in one second
+		works bool
+	}{
+		"asleep":                         {reading{}, false},
+		"polling in a loop of its own":   {reading{cpu: 10 * ms, read: 4 << 10, written: 1 << 10}, false},
+		"polling with curl over TLS":     {reading{cpu: 80 * ms, read: 300 << 10, written: 2 << 10, turnover: 100}, false},
+		"computing on a tenth of a core": {reading{cpu: 100 * ms}, true},
+		"uploading slowly":               {reading{cpu: ms, read: 50 << 10}, true},
+		"compiling small files":          {reading{cpu: 400 * ms, turnover: 100}, true},
+		"downloading small files":        {reading{cpu: 20 * ms, written: 30 << 10, turnover: 100}, true},
+	} {
+		for _, period := range []time.Duration{100 * ms, time.Second, 5 * time.Second} {
+			t.Run(name+"/"+period.String(), func(t *testing.T) {
+				var m meter
+				worked := false
+				for at := period; at <= 10*time.Second; at += period {
+					sofar := func(n uint64) uint64 { return uint64(float64(n) * at.Seconds()) }
+					cpu := time.Duration(sofar(uint64(tc.each.cpu))).Truncate(10 * ms) // as the kernel tells it
+					now := readings{7: {cpu, sofar(tc.each.read), sofar(tc.each.written), sofar(tc.each.turnover)}}
+					worked = m.worked(now, period) || worked
+				}
+				testkit.Equal(t, worked, tc.works)
+			})
+		}
+	}
+}
+
+func TestTheEndOfAChildIsNotItsWorkOverAgain(t *testing.T) {
+	var m meter
+	used := reading{cpu: time.Hour, read: 1 << 30, written: 1 << 30}
+	testkit.Equal(t, m.worked(readings{1: {}, 2: used}, time.Second), true)
+	used.turnover++
+	testkit.Equal(t, m.worked(readings{1: used}, time.Second), false)
+}

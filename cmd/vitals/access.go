@@ -9,17 +9,20 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/vitals/vitals/internal/secret"
+	"github.com/vitals/vitals/transport"
 )
 
 // access is what guards every listener of vitals serve.
 type access struct {
 	token     string
+	beatToken string // can only beat and ping
 	cert, key string
 	tls       *tls.Config // set by load; nil without a certificate
 }
 
 func (a *access) register(f *pflag.FlagSet) {
 	f.StringVar(&a.token, "token", "", "`secret` that clients must give; VITALS_TOKEN keeps it out of the process list")
+	f.StringVar(&a.beatToken, "beat-token", "", "second `secret`, for workers, that can only beat and ping; or VITALS_BEAT_TOKEN")
 	f.StringVar(&a.cert, "tls-cert", "", "certificate `file`, to serve HTTP, gRPC and NATS over TLS")
 	f.StringVar(&a.key, "tls-key", "", "private key `file` of --tls-cert")
 }
@@ -27,6 +30,13 @@ func (a *access) register(f *pflag.FlagSet) {
 func (a *access) load() error {
 	if err := checkToken(a.token); err != nil {
 		return err
+	}
+	switch {
+	case a.beatToken == "":
+	case !secret.Valid(a.beatToken):
+		return errors.New("--beat-token must be printable ASCII with no spaces")
+	case a.token == "" || a.token == a.beatToken:
+		return errors.New("--beat-token needs a --token that differs from it, or it would limit nothing")
 	}
 	if (a.cert == "") != (a.key == "") {
 		return errors.New("--tls-cert and --tls-key go together")
@@ -39,6 +49,27 @@ func (a *access) load() error {
 		a.tls = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
 	}
 	return nil
+}
+
+// A right is what a client may do. Each includes those before it.
+type right int
+
+const (
+	mayNothing right = iota
+	mayBeat
+	mayAll
+)
+
+// rightOf returns what the value of an Authorization header allows, on a monitor
+// that has a token.
+func (a *access) rightOf(authorization string) right {
+	switch {
+	case secret.Of(a.token).Admits(authorization):
+		return mayAll
+	case a.beatToken != "" && secret.Of(a.beatToken).Admits(authorization):
+		return mayBeat
+	}
+	return mayNothing
 }
 
 // checkToken refuses a token that cannot travel in a header.
@@ -63,10 +94,14 @@ func (a *access) resolve(addr string) (*net.TCPAddr, error) {
 }
 
 // listen opens a plain listener; the server on it adds TLS.
-func (a *access) listen(addr string) (net.Listener, error) {
+func (a *access) listen(addr string) (*transport.Listener, error) {
 	tcp, err := a.resolve(addr)
 	if err != nil {
 		return nil, err
 	}
-	return net.ListenTCP("tcp", tcp)
+	l, err := net.ListenTCP("tcp", tcp)
+	if err != nil {
+		return nil, err
+	}
+	return transport.NewListener(l), nil
 }

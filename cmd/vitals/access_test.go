@@ -132,6 +132,37 @@ func TestAccessTokenAndTLSGuardEmbeddedNATS(t *testing.T) {
 	accessKeepsSecret(t, monitor)
 }
 
+func TestAccessBeatTokenOnlyBeatsOnEmbeddedNATS(t *testing.T) {
+	t.Parallel()
+	monitor := startServe(t, "--token=hunter2", "--beat-token=hunter3", "--nats-events")
+	denials := make(chan error, 10)
+	worker := dial(t, monitor.url("NATS"), nats.Token("hunter3"),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { denials <- err }))
+	denied := func(subject string) {
+		t.Helper()
+		testkit.Eventually(t, subject+" is denied", func() bool { return len(denials) > 0 })
+		testkit.ErrorIs(t, <-denials, nats.ErrPermissionViolation, subject)
+	}
+	for _, subject := range []string{">", "vitals.>", "vitals.beat.>", "vitals.beat.w2", "vitals.event.*", "*.*.*"} {
+		_, err := worker.SubscribeSync(subject)
+		testkit.Must(t, err)
+		denied(subject)
+	}
+	testkit.Must(t, worker.Publish("vitals.event.w2", nil))
+	denied("vitals.event.w2")
+
+	operator := dial(t, monitor.url("NATS"), nats.Token("hunter2"))
+	events, err := operator.SubscribeSync("vitals.event.w1")
+	testkit.Must(t, err)
+	testkit.Must(t, operator.Flush())
+	testkit.Must(t, worker.Publish("vitals.beat.w1", nil))
+	msg, err := events.NextMsg(testkit.Patience)
+	testkit.Must(t, err)
+	testkit.Contains(t, string(msg.Data), `"cause":"joined"`)
+	testkit.Equal(t, monitor.stop(), 0)
+	accessKeepsSecret(t, monitor)
+}
+
 func TestAccessBeyondLoopbackNeedsAToken(t *testing.T) {
 	// The rule first, where nothing can bind even if it is broken.
 	for addr, open := range map[string]bool{"127.0.0.1:0": true, "[::1]:0": true, ":0": false, "": false, "0.0.0.0:0": false, "[::]:0": false} {
@@ -161,6 +192,9 @@ func TestAccessSettingsAreChecked(t *testing.T) {
 	cert, _ := accessCertificate(t)
 	for want, args := range map[string][]string{
 		"--token must be printable ASCII":        {"--token=hunter 2"},
+		"--beat-token must be printable ASCII":   {"--token=t", "--beat-token=hunter 2"},
+		"--beat-token needs a --token":           {"--beat-token=hunter2"},
+		"a --token that differs":                 {"--token=hunter2", "--beat-token=hunter2"},
 		"--tls-cert and --tls-key go together":   {"--tls-cert", cert},
 		"--tls-cert and --tls-key: tls:":         {"--tls-cert", cert, "--tls-key", cert},
 		"--http-host must be one name":           {"--http-host=https://u:hunter2@ops.example"},

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"os/signal"
 	"slices"
 	"strings"
-	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -40,7 +42,14 @@ func serveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
-			return serve(ctx, &o, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			// Unless the signal is asked for, a write to a closed stderr ends the process.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			stderr := cmd.ErrOrStderr()
+			if err := serve(ctx, &o, slog.NewTextHandler(stderr, nil)); err != nil {
+				inBackground(func() { fmt.Fprintln(stderr, "vitals:", err) })()
+				return exitCode(1)
+			}
+			return nil
 		},
 	}
 	f := cmd.Flags()
@@ -49,6 +58,8 @@ func serveCommand() *cobra.Command {
 	durationVar(f, &o.engine.CheckInterval, "check-interval", "how often to look for deaths (default a fiftieth of the interval)")
 	f.IntVar(&o.engine.StuckBeats, "stuck-beats", 3, "beats without progress after which a worker is stuck")
 	f.IntVar(&o.engine.MaxStreams, "max-streams", 2_000_000, "most streams to keep")
+	durationVar(f, &o.engine.KeepDead, "keep-dead", "how long to remember a dead worker that is not expected (default 24h)")
+	durationVar(f, &o.engine.KeepLeft, "keep-left", "how long to remember a worker that has left and is not expected (default 1h)")
 	f.StringArrayVar(&o.expect, "expect", nil, "`id` of a worker that is dead if it never beats; may be repeated")
 	o.access.register(f)
 	o.http.register(f)
@@ -62,55 +73,62 @@ func serveCommand() *cobra.Command {
 // A monitor is a running vitals serve.
 type monitor struct {
 	eng    *engine.Engine
-	log    *slog.Logger
+	log    *slog.Logger // never blocks
 	access access
 	// fail shuts the monitor down with an error.
 	fail     context.CancelCauseFunc
-	cleanups []func()
+	cleanups []func() error
 }
 
 // onStop has f called at shutdown, after the engine has closed. The last comes first.
-func (m *monitor) onStop(f func()) { m.cleanups = append(m.cleanups, f) }
+func (m *monitor) onStop(f func()) {
+	m.closeOnStop(func() error { f(); return nil })
+}
+
+// closeOnStop is onStop for what may lose data. An error makes the exit code 1.
+func (m *monitor) closeOnStop(f func() error) { m.cleanups = append(m.cleanups, f) }
 
 // engineFlags puts the engine's complaints in the command's words.
 var engineFlags = strings.NewReplacer(
 	"CheckInterval", "--check-interval", "Interval", "--heartbeat-interval", "Timeout", "--heartbeat-timeout-seconds",
-	"StuckBeats", "--stuck-beats", "MaxStreams", "--max-streams",
+	"StuckBeats", "--stuck-beats", "MaxStreams", "--max-streams", "KeepDead", "--keep-dead", "KeepLeft", "--keep-left",
 )
 
-func serve(ctx context.Context, o *serveOptions, log *slog.Logger) error {
+// serve runs a monitor until ctx ends or it fails. Nothing in it waits for long on
+// output, which may be stuck.
+func serve(ctx context.Context, o *serveOptions, output slog.Handler) (err error) {
 	if err := o.access.load(); err != nil {
 		return err
 	}
-	o.engine.Logger = log
+	o.engine.Logger = slog.New(output)
 	eng, err := engine.New(o.engine)
 	if err != nil {
 		return errors.New(engineFlags.Replace(err.Error()))
 	}
 	running, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
-	m := &monitor{eng: eng, log: log, access: o.access, fail: fail}
+	cfg := eng.Config()
+	m := &monitor{eng: eng, log: cfg.Logger, access: o.access, fail: fail}
 
-	var logging sync.WaitGroup
 	events := eng.Subscribe()
-	logging.Go(func() { logEvents(events, log) })
+	awaitLog := inBackground(func() { eventLog{output, m.log.Handler()}.follow(events) })
 	defer func() {
 		// The engine goes first: it would take the closing of its sources for silence.
 		eng.Close()
 		for _, cleanup := range slices.Backward(m.cleanups) {
-			cleanup()
+			err = errors.Join(err, cleanup())
 		}
-		logging.Wait()
+		awaitLog()
+		eng.Close() // flushes what has been logged since
 	}()
 
 	if err := m.start(ctx, o); err != nil {
 		return err
 	}
-	cfg := eng.Config()
-	log.Info("ready", "interval", cfg.Interval, "timeout", cfg.Timeout, "stuck_beats", cfg.StuckBeats)
+	m.log.Info("ready", "interval", cfg.Interval, "timeout", cfg.Timeout, "stuck_beats", cfg.StuckBeats)
 	select {
 	case <-ctx.Done():
-		log.Info("stopping")
+		m.log.Info("stopping")
 		return nil
 	case <-running.Done():
 		return context.Cause(running)
@@ -150,32 +168,4 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 		}
 	}
 	return m.startHTTP(&o.http)
-}
-
-// logEvents logs each change until the engine closes.
-func logEvents(events *engine.Subscription, log *slog.Logger) {
-	ctx := context.Background()
-	for ev := range events.Events(ctx) {
-		if ev.Cause == engine.CauseRestored {
-			continue // the store logs how many
-		}
-		level := slog.LevelInfo
-		if ev.To == engine.Dead || ev.To == engine.Stuck || ev.Blind ||
-			ev.Cause == engine.CauseConflict || ev.Cause == engine.CauseMassSilence {
-			level = slog.LevelWarn
-		}
-		attrs := []slog.Attr{slog.Uint64("rev", ev.Rev)}
-		for _, a := range [][2]string{
-			{"id", ev.Stream.ID}, {"source", ev.Source}, {"from", ev.From.String()}, {"state", ev.Stream.State.String()},
-			{"activity", ev.Stream.Activity}, {"error", ev.Stream.Error}, {"reason", ev.Reason},
-		} {
-			if a[1] != "" {
-				attrs = append(attrs, slog.String(a[0], a[1]))
-			}
-		}
-		if ev.Stream.Mass {
-			attrs = append(attrs, slog.Bool("mass", true))
-		}
-		log.LogAttrs(ctx, level, ev.Cause.String(), attrs...)
-	}
 }

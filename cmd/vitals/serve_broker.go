@@ -11,15 +11,14 @@ import (
 )
 
 // startBroker starts the embedded NATS server that workers connect to.
-func (m *monitor) startBroker(addr string) (*server.Server, error) {
-	tcp, err := m.access.resolve(addr)
+func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
+	tcp, err := m.access.resolve(o.listen)
 	if err != nil {
 		return nil, err
 	}
-	opts := &server.Options{
-		Port:          cmp.Or(tcp.Port, server.RANDOM_PORT),
-		Authorization: m.access.token,
-		TLSConfig:     m.access.tls,
+	opts := &server.Options{Port: cmp.Or(tcp.Port, server.RANDOM_PORT), TLSConfig: m.access.tls}
+	if m.access.token != "" {
+		opts.CustomClientAuthentication = brokerGuard{&m.access, o}
 	}
 	if tcp.IP != nil {
 		opts.Host = tcp.IP.String()
@@ -58,6 +57,25 @@ func (m *monitor) embedNATS(opts *server.Options) (*server.Server, error) {
 		}
 	}
 	return nil, errors.New("the embedded NATS server did not start")
+}
+
+// A brokerGuard admits the NATS clients that give a token, and confines those that
+// give the beat token.
+type brokerGuard struct {
+	access *access
+	nats   *natsOptions
+}
+
+func (g brokerGuard) Check(client server.ClientAuthentication) bool {
+	held := g.access.rightOf("Bearer " + client.GetOpts().Token)
+	if held == mayBeat {
+		client.RegisterUser(&server.User{Permissions: &server.Permissions{
+			// A wide --nats-subject takes in the events' subjects too.
+			Publish:   &server.SubjectPermission{Allow: []string{g.nats.subject()}, Deny: []string{g.nats.prefix() + ".event.>"}},
+			Subscribe: &server.SubjectPermission{Deny: []string{">"}},
+		}})
+	}
+	return held != mayNothing
 }
 
 // brokerLog passes on a server's complaints. A server reports a failure to start

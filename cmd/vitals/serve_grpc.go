@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,10 +14,10 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/internal/secret"
 	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
 	"github.com/vitals/vitals/transport/wire"
 )
@@ -52,16 +51,17 @@ func (m *monitor) startGRPC(o *grpcOptions) error {
 		if err != nil {
 			return err
 		}
-		options = append(options, grpc.StreamInterceptor(grpcGuard(m.access.token, refusals)))
-	}
-	srv := grpc.NewServer(options...)
-	service, err := vitalsgrpc.Register(srv, m.eng, vitalsgrpc.Config{})
-	if err != nil {
-		return err
+		options = append(options, grpc.StreamInterceptor(grpcGuard(&m.access, refusals)))
 	}
 	listener, err := m.access.listen(o.addr)
 	if err != nil {
 		return fmt.Errorf("--grpc: %w", err)
+	}
+	srv := grpc.NewServer(options...)
+	reflection.Register(srv)
+	service, err := vitalsgrpc.Register(srv, m.eng, vitalsgrpc.Config{})
+	if err != nil {
+		return errors.Join(err, listener.Close())
 	}
 
 	serving, stop := context.WithCancel(context.Background())
@@ -81,16 +81,27 @@ func (m *monitor) startGRPC(o *grpcOptions) error {
 	return nil
 }
 
-// grpcGuard admits the calls that bear the token, and counts the others on refusals.
-// The service has only streams.
-func grpcGuard(token string, refusals *engine.Source) grpc.StreamServerInterceptor {
-	want := secret.Of(token)
-	return func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		if slices.ContainsFunc(metadata.ValueFromIncomingContext(stream.Context(), "authorization"), want.Admits) {
+// grpcBeatMethod is the one call that the beat token allows.
+const grpcBeatMethod = "/vitals.v1.Vitals/Beat"
+
+// grpcGuard admits the calls whose token allows them, and counts the beats that it
+// turns away on refusals. Both services, reflection too, have only streams.
+func grpcGuard(a *access, refusals *engine.Source) grpc.StreamServerInterceptor {
+	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		held, beats := mayNothing, info.FullMethod == grpcBeatMethod
+		for _, authorization := range metadata.ValueFromIncomingContext(stream.Context(), "authorization") {
+			held = max(held, a.rightOf(authorization))
+		}
+		switch {
+		case held == mayAll, held == mayBeat && beats:
 			return handler(srv, stream)
+		case held == mayBeat:
+			return status.Error(codes.PermissionDenied, "the beat token can only beat")
 		}
 		const fault = "the bearer token is missing or wrong"
-		refusals.Refuse(fmt.Errorf("%w: %s", engine.ErrForbidden, fault))
+		if beats {
+			refusals.Refuse(fmt.Errorf("%w: %s", engine.ErrForbidden, fault))
+		}
 		return status.Error(codes.Unauthenticated, fault)
 	}
 }

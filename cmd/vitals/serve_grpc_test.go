@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/engine"
@@ -111,5 +113,38 @@ func TestGRPCTokenAndTLS(t *testing.T) {
 	testkit.Equal(t, monitor.stop(), 0)
 	testkit.Contains(t, monitor.stderr.String(), "id=admitted")
 	testkit.Equal(t, strings.Contains(monitor.stderr.String(), "intruder"), false)
+	accessKeepsSecret(t, monitor)
+}
+
+// grpcDescribe asks the server's reflection for the file that defines the service.
+func grpcDescribe(t *testing.T, conn *grpc.ClientConn) (string, error) {
+	t.Helper()
+	call, err := reflectionpb.NewServerReflectionClient(conn).ServerReflectionInfo(t.Context())
+	testkit.Must(t, err)
+	_ = call.Send(&reflectionpb.ServerReflectionRequest{ // Recv has the error
+		MessageRequest: &reflectionpb.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: "vitals.v1.Vitals"},
+	})
+	answer, err := call.Recv()
+	return string(bytes.Join(answer.GetFileDescriptorResponse().GetFileDescriptorProto(), nil)), err
+}
+
+func TestGRPCBeatTokenOnlyBeatsAndReflectionNeedsTheToken(t *testing.T) {
+	t.Parallel()
+	monitor := startServe(t, "--grpc=127.0.0.1:0", "--token=hunter2", "--beat-token=hunter3")
+	connect := func(authorization string) *grpc.ClientConn {
+		return grpcConnect(t, strings.TrimPrefix(monitor.url("gRPC"), "grpc://"), insecure.NewCredentials(), authorization)
+	}
+	schema, err := grpcDescribe(t, connect("Bearer hunter2"))
+	testkit.Must(t, err)
+	testkit.Contains(t, schema, "vitals.proto", "Watch")
+	_, err = grpcDescribe(t, connect(""))
+	testkit.Equal(t, status.Code(err), codes.Unauthenticated)
+
+	worker := connect("Bearer hunter3")
+	testkit.Must(t, grpcBeat(t, worker, "w1"))
+	_, err = grpcFirstFrame(t, worker)
+	testkit.ErrorIs(t, err, engine.ErrForbidden, "can only beat")
+	_, err = grpcDescribe(t, worker)
+	testkit.Equal(t, status.Code(err), codes.PermissionDenied)
 	accessKeepsSecret(t, monitor)
 }

@@ -45,13 +45,13 @@ func (m *monitor) startHTTP(o *httpOptions) error {
 	if name, _, _ := net.SplitHostPort(o.addr); name != "" && name != "localhost" && net.ParseIP(name) == nil {
 		cfg.Hosts = append(cfg.Hosts, name)
 	}
-	handler, err := web.NewHandler(m.eng, cfg)
-	if err != nil {
-		return errors.New(httpFlags.Replace(err.Error()))
-	}
 	listener, err := m.access.listen(o.addr)
 	if err != nil {
 		return fmt.Errorf("--http: %w", err)
+	}
+	handler, err := web.NewHandler(m.eng, cfg)
+	if err != nil {
+		return errors.Join(errors.New(httpFlags.Replace(err.Error())), listener.Close())
 	}
 
 	srv := newHTTPServer(handler, m.log)

@@ -58,6 +58,11 @@ func (o *natsOptions) check() error {
 	return nil
 }
 
+func (o *natsOptions) prefix() string { return cmp.Or(o.receiver.Prefix, "vitals") }
+
+// subject returns the pattern of the subjects on which workers beat.
+func (o *natsOptions) subject() string { return cmp.Or(o.receiver.Subject, o.prefix()+".beat.>") }
+
 // elsewhere reports whether id belongs to a partition that this monitor does not take.
 func (o *natsOptions) elsewhere(id string) bool {
 	return o.partitions != nil && !slices.ContainsFunc(o.partitions, func(p vitalsnats.Partition) bool { return p.Has(id) })
@@ -89,7 +94,7 @@ func (m *monitor) connectNATS(o *natsOptions) (*nats.Conn, error) {
 		m.log.Info("connected to NATS", "server", nc.ConnectedAddr())
 		return nc, nil
 	}
-	srv, err := m.startBroker(o.listen)
+	srv, err := m.startBroker(o)
 	if err != nil {
 		return nil, fmt.Errorf("--nats-listen: %w", err)
 	}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+)
+
+const (
+	// Of routine changes, such as joins, routineLines are logged in each
+	// routinePeriod. The rest are summed up in one line at its end.
+	routineLines  = 100
+	routinePeriod = 10 * time.Second
+
+	// logPatience is how long a monitor that is stopping waits for a write to stderr.
+	logPatience = time.Second
+)
+
+// inBackground starts f, which writes to stderr and so may never return. Wait
+// returns when f does, or after logPatience.
+func inBackground(f func()) (wait func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	return func() {
+		select {
+		case <-done:
+		case <-time.After(logPatience):
+		}
+	}
+}
+
+// An eventLog logs an engine's changes. It writes straight to the output, since a
+// burst of deaths would overflow the queue that other lines go through. While the
+// output is stuck only the eventLog waits, and the engine keeps its place.
+type eventLog struct {
+	output slog.Handler
+	// queue gets the lines that output refused, and counts them if it still does.
+	queue slog.Handler
+}
+
+// follow logs events until the engine closes.
+func (l eventLog) follow(events *engine.Subscription) {
+	for open := true; open; {
+		period, cancel := context.WithTimeout(context.Background(), routinePeriod)
+		seen := 0
+		for ev := range events.Events(period) {
+			if ev.Cause == engine.CauseRestored {
+				continue // the store logs how many
+			}
+			if routine(ev) {
+				if seen++; seen > routineLines {
+					continue
+				}
+			}
+			l.write(eventRecord(ev))
+		}
+		open = period.Err() != nil
+		cancel()
+		if seen > routineLines {
+			r := slog.NewRecord(time.Now(), slog.LevelInfo, "more routine changes", 0)
+			r.Add("not_logged", seen-routineLines)
+			l.write(r)
+		}
+	}
+}
+
+func (l eventLog) write(r slog.Record) {
+	if ctx := context.Background(); l.output.Handle(ctx, r) != nil {
+		_ = l.queue.Handle(ctx, r)
+	}
+}
+
+// routine reports whether ev is neither trouble nor the end of any.
+func routine(ev engine.Event) bool {
+	mended := ev.To != 0 && (ev.From == engine.Dead || ev.From == engine.Stuck)
+	return !trouble(ev) && !mended && ev.Stream.ID != ""
+}
+
+func trouble(ev engine.Event) bool {
+	return ev.To == engine.Dead || ev.To == engine.Stuck || ev.Blind || ev.Cause == engine.CauseConflict || ev.Cause == engine.CauseMassSilence
+}
+
+// eventRecord dates a line by its change, which may be well before it is written.
+func eventRecord(ev engine.Event) slog.Record {
+	level := slog.LevelInfo
+	if trouble(ev) {
+		level = slog.LevelWarn
+	}
+	r := slog.NewRecord(ev.Time.Local(), level, ev.Cause.String(), 0)
+	r.AddAttrs(slog.Uint64("rev", ev.Rev))
+	for _, a := range [][2]string{
+		{"id", ev.Stream.ID}, {"source", ev.Source}, {"from", ev.From.String()}, {"state", ev.Stream.State.String()},
+		{"activity", ev.Stream.Activity}, {"error", ev.Stream.Error}, {"reason", ev.Reason},
+	} {
+		if a[1] != "" {
+			r.AddAttrs(slog.String(a[0], a[1]))
+		}
+	}
+	if ev.Stream.Mass {
+		r.AddAttrs(slog.Bool("mass", true))
+	}
+	return r
+}

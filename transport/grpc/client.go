@@ -31,7 +31,7 @@ type client struct {
 }
 
 func (c client) open(ctx context.Context, desc *grpc.StreamDesc) (grpc.ClientStream, error) {
-	return c.conn.NewStream(ctx, desc, "/"+serviceName+"/"+desc.StreamName, c.opts...)
+	return c.conn.NewStream(ctx, desc, methodOf(desc), c.opts...)
 }
 
 // endOnDrain ends an open call when its connection stops being ready. That is the
@@ -56,10 +56,8 @@ func (c client) pause(ctx context.Context, limit time.Duration, wasFailing bool)
 	defer cancel()
 	if !wasFailing && !c.failing() {
 		<-ctx.Done()
-	} else if !c.conn.WaitForStateChange(ctx, connectivity.TransientFailure) {
-		// Left alone, gRPC waits up to two minutes between dials, and offers no other
-		// way to hurry a borrowed connection. docs/grpc.md describes the race in this one.
-		c.conn.ResetConnectBackoff()
+	} else {
+		c.conn.WaitForStateChange(ctx, connectivity.TransientFailure)
 	}
 }
 

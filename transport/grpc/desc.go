@@ -22,3 +22,5 @@ var (
 		Metadata:    "transport/wire/vitalspb/vitals.proto",
 	}
 )
+
+func methodOf(desc *grpc.StreamDesc) string { return "/" + serviceName + "/" + desc.StreamName }

@@ -26,8 +26,8 @@ func Example() {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() { _ = srv.Serve(listener) }()
 
-	// A worker, on the host's connection.
-	conn := must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))
+	// A worker.
+	conn := must(vitalsgrpc.Dial(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	defer func() { _ = conn.Close() }()
 	snd := must(vitalsgrpc.NewSender(conn))
 	defer snd.Close()

@@ -107,15 +107,26 @@ func (c heldConn) Write(p []byte) (int, error) { c.hold(); return c.Conn.Write(p
 // connect returns a connection with gRPC's default backoff and keepalive.
 func (m *monitor) connect(opts ...grpc.DialOption) *grpc.ClientConn {
 	defer m.t.Cleanup(m.heal) // a held connection cannot close
-	return connect(m.t, "passthrough:///monitor", append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-		var listener *bufconn.Listener
-		m.locked(func() { listener = m.listener })
-		conn, err := listener.DialContext(ctx)
-		if err != nil {
-			return nil, errors.New("connection refused")
-		}
-		return heldConn{conn, m}, nil
-	}))...)
+	return connect(m.t, "passthrough:///monitor", append(opts, grpc.WithContextDialer(m.reach))...)
+}
+
+// dial returns a connection from Dial, which reaches the monitor through dialer.
+func (m *monitor) dial(dialer func(context.Context, string) (net.Conn, error)) *grpc.ClientConn {
+	conn, err := Dial("monitor", grpc.WithContextDialer(dialer), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	testkit.Must(m.t, err)
+	m.t.Cleanup(func() { _ = conn.Close() })
+	m.t.Cleanup(m.heal)
+	return conn
+}
+
+func (m *monitor) reach(ctx context.Context, _ string) (net.Conn, error) {
+	var listener *bufconn.Listener
+	m.locked(func() { listener = m.listener })
+	conn, err := listener.DialContext(ctx)
+	if err != nil {
+		return nil, errors.New("connection refused")
+	}
+	return heldConn{conn, m}, nil
 }
 
 func connect(t *testing.T, target string, opts ...grpc.DialOption) *grpc.ClientConn {

@@ -19,6 +19,9 @@ import (
 // small so that answers keep coming on a slow link, and fits a host's own limit.
 const maxBatch = 64 << 10
 
+// openPatience is the wait for a connection to open, which is gRPC's own by default.
+const openPatience = 20 * time.Second
+
 // A timing is a sender's waits. They are fractions of the monitor's timeout, so that
 // a dead link is noticed and replaced before the monitor gives up on the worker.
 type timing struct {
@@ -56,18 +59,24 @@ type delivery struct {
 	acked chan struct{}
 }
 
-func noAnswer(d time.Duration) error { return fmt.Errorf("no answer from the monitor within %v", d) }
+var errNoAnswer = errors.New("no answer from the monitor")
 
-// dial opens a link and has an empty batch acknowledged, so that beats are never
+func noAnswer(d time.Duration) error { return fmt.Errorf("%w within %v", errNoAnswer, d) }
+
+// openLink opens a call and has an empty batch acknowledged, so that beats are never
 // written to a call that the monitor has not accepted. It returns the timing that suits the monitor.
-func dial(ctx context.Context, c client, last timing) (*link, timing, error) {
+func openLink(ctx context.Context, c client, last timing) (*link, timing, error) {
 	l := &link{turn: make(chan struct{}, 1)}
 	l.ctx, l.end = context.WithCancelCause(ctx)
-	defer time.AfterFunc(last.patience, func() { l.end(noAnswer(last.patience)) }).Stop()
+	limit := func(d time.Duration) *time.Timer { return time.AfterFunc(d, func() { l.end(noAnswer(d)) }) }
 
 	var hello vitalspb.Ack
 	var err error
-	if l.stream, err = c.open(l.ctx, &beatDesc); err == nil {
+	opening := limit(openPatience)
+	l.stream, err = c.open(l.ctx, &beatDesc)
+	opening.Stop()
+	if err == nil {
+		defer limit(last.patience).Stop()
 		_ = l.stream.SendMsg(new(vitalspb.Batch)) // RecvMsg has the real error
 		err = l.stream.RecvMsg(&hello)
 	}

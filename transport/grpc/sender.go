@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -25,6 +26,7 @@ type Sender struct {
 	replies   transport.Replies
 	reconnect transport.Signal
 	phase     atomic.Pointer[phase]
+	opening   atomic.Bool     // an attempt to get a link is under way
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 	running   sync.WaitGroup
@@ -39,8 +41,9 @@ type phase struct {
 	over  chan struct{} // closed when the next begins
 }
 
-// NewSender returns a sender on conn, which stays the host's. It connects in the
-// background, so an unreachable monitor is no error. The options apply to its calls.
+// NewSender returns a sender on conn, which stays the host's, and is best made by
+// [Dial]. It connects in the background, so an unreachable monitor is no error. The
+// options apply to its calls.
 func NewSender(conn *grpc.ClientConn, opts ...grpc.CallOption) (*Sender, error) {
 	if conn == nil {
 		return nil, errNilConn
@@ -62,8 +65,12 @@ func (s *Sender) run() {
 	for first := true; ; first = false {
 		var l *link
 		var err error
-		wasFailing := s.client.failing()
-		if l, t, err = dial(s.ctx, s.client, t); err == nil {
+		wasFailing, began := s.client.failing(), time.Now()
+		s.opening.Store(true)
+		l, t, err = openLink(s.ctx, s.client, t)
+		slow := err != nil && time.Since(began) >= t.pause/2
+		s.opening.Store(false)
+		if err == nil {
 			s.enter(&phase{link: l})
 			if !first {
 				s.reconnect.Fire()
@@ -77,7 +84,10 @@ func (s *Sender) run() {
 		}
 		pause, hurry := context.WithCancel(s.ctx)
 		s.enter(&phase{err: err, hurry: hurry})
-		s.client.pause(pause, t.pause, wasFailing)
+		// A failure that took a while to show has been pause enough, and time is short.
+		if !slow && !errors.Is(err, errNoAnswer) {
+			s.client.pause(pause, t.pause, wasFailing)
+		}
 		hurry()
 	}
 }
@@ -94,7 +104,8 @@ func (s *Sender) explain(err error) error {
 //
 // While the link is down, beats are dropped with [transport.ErrDisconnected], or
 // [engine.ErrForbidden] if the server rejects the call. Goodbyes are the exception:
-// they never go out of date, so they wait up to two seconds for a new link.
+// they never go out of date, so they wait two seconds for a new link, and then for
+// as long as ctx allows if one is opening.
 func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -169,15 +180,19 @@ func (s *Sender) resendGoodbyes(ctx context.Context, p *phase, beats []engine.Be
 	if len(batches) == 0 {
 		return failure
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxPause)
+	retrying, cancel := context.WithTimeout(ctx, maxPause)
 	defer cancel()
 	err := failure
-	for hurried := false; errors.Is(err, transport.ErrDisconnected); err = s.deliver(ctx, p, goodbyes, batches) {
+	for hurried := false; errors.Is(err, transport.ErrDisconnected) && retrying.Err() == nil; err = s.deliver(ctx, p, goodbyes, batches) {
 		if p.hurry != nil && !hurried {
 			p.hurry()
 			hurried = true
 		}
-		if p = s.after(ctx, p); p == nil {
+		next := s.after(retrying, p)
+		if next == nil && s.opening.Load() {
+			next = s.after(ctx, p)
+		}
+		if p = next; p == nil {
 			break
 		}
 	}

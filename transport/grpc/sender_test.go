@@ -146,7 +146,7 @@ func TestALongOutageDoesNotSlowTheReturn(t *testing.T) {
 		m := newMonitor(t, engine.Config{CheckInterval: 5 * time.Second}, Config{})
 		var emitters []*transport.Emitter
 		for i := range 3 {
-			emitters = append(emitters, newEmitter(t, newSender(t, m.connect()), transport.EmitterConfig{ID: fmt.Sprint(i)}))
+			emitters = append(emitters, newEmitter(t, newSender(t, m.dial(m.reach)), transport.EmitterConfig{ID: fmt.Sprint(i)}))
 		}
 		settle(0)
 		m.stop()
@@ -162,14 +162,16 @@ func TestAGoodbyeDoesNotWaitOutThePause(t *testing.T) {
 	for _, outage := range []time.Duration{0, time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			m := newMonitor(t, engine.Config{}, Config{})
-			em := newEmitter(t, newSender(t, m.connect()), transport.EmitterConfig{ID: "a"})
+			em := newEmitter(t, newSender(t, m.dial(m.reach)), transport.EmitterConfig{ID: "a"})
 			settle(0)
 			m.stop()
 			settle(outage)
 			m.start()
 			began := time.Now()
 			testkit.Must(t, em.Close())
-			testkit.Equal(t, time.Since(began), 0)
+			if took := time.Since(began); took > min(outage, 1800*time.Millisecond) { // the wait for the next dial
+				t.Errorf("it took %v", took)
+			}
 			testkit.Equal(t, m.eng.Streams()[0].State, engine.Left)
 		})
 	}

@@ -30,7 +30,7 @@ var patient = engine.Config{Timeout: 3 * time.Hour}
 func (m *monitor) watch(req wire.WatchRequest) func() []string {
 	var mu sync.Mutex
 	var lines []string
-	conn := m.connect()
+	conn := m.dial(m.reach)
 	go func() {
 		for f, err := range Watch(m.t.Context(), conn, req) {
 			mu.Lock()

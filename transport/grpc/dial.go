@@ -1,0 +1,44 @@
+package vitalsgrpc
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+)
+
+// redialsKey is the metadata by which a caller says that its connection redials
+// within seconds, however long the monitor has been away.
+const redialsKey = "vitals-redials"
+
+// Dial returns a connection for senders and watchers. Unlike one from
+// [grpc.NewClient], it is back within two seconds of the end of any outage, replaces
+// a link that has fallen silent, and looks the host's name up at each attempt.
+//
+// The options must include credentials. They may replace its keepalive, but not its
+// backoff. It connects in the background, and the caller closes it.
+func Dial(target string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	// Ten seconds is the least that gRPC takes. A server with default settings
+	// tolerates it here, because it forgives pings whenever it sends an answer.
+	ping := grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 4 * time.Second})
+	redial := grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: 250 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 1500 * time.Millisecond},
+		MinConnectTimeout: 12 * time.Second,
+	})
+	opts = slices.Concat([]grpc.DialOption{ping}, opts, []grpc.DialOption{redial, grpc.WithChainStreamInterceptor(sayRedials)})
+	return grpc.Dial(target, opts...) //nolint:staticcheck // unlike NewClient, it leaves a bare name to the dialer
+}
+
+// sayRedials marks the calls of Beat, unless the target asks for gRPC's own DNS
+// resolver, which backs off for up to two minutes whatever the connection's settings.
+func sayRedials(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if method == methodOf(&beatDesc) && !strings.HasPrefix(conn.CanonicalTarget(), "dns:") {
+		ctx = metadata.AppendToOutgoingContext(ctx, redialsKey, "1")
+	}
+	return open(ctx, desc, conn, method, opts...)
+}

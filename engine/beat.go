@@ -1,13 +1,11 @@
 package engine
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
-	"maps"
-	"math"
-	"strings"
+	"slices"
 	"time"
-	"unicode"
-	"unicode/utf8"
 )
 
 // Limits on a beat.
@@ -16,8 +14,12 @@ const (
 	MaxInterval = 32 * 24 * time.Hour
 	// MaxText is the size in bytes of an id, activity, error or label value.
 	MaxText = 256
+	// MaxStalls is how many stalled tasks a beat may list.
+	MaxStalls = 8
+	// MaxStack is the size in bytes of a stalled task's stack.
+	MaxStack = 2048
 
-	maxName    = 64 // bytes in the name of a label or gauge
+	maxName    = 64 // bytes in a path, and in the name of a label or gauge
 	maxEntries = 16 // labels, and gauges
 )
 
@@ -27,8 +29,8 @@ type Beat struct {
 	// ID names the stream: 1 to 256 bytes of UTF-8 with no control characters.
 	ID string
 
-	// Incarnation tells one run of a worker from the next. A beat without one
-	// speaks for the current run.
+	// Incarnation tells one run of a worker from the next, so it must be new at
+	// each start. A beat without one speaks for the current run.
 	Incarnation uint64
 
 	// Seq numbers the beats of an incarnation, so that a repeated or overtaken
@@ -36,7 +38,7 @@ type Beat struct {
 	Seq uint64
 
 	// Progress is a counter that changes whenever work gets done. Zero means
-	// not reported.
+	// not reported, unless Busy is set.
 	Progress uint64
 
 	// Interval is how often the sender beats. It can lengthen the stream's
@@ -49,149 +51,129 @@ type Beat struct {
 	// Idle means that there is no work, so no progress is due.
 	Idle bool
 
+	// Busy means that work is running, so progress is due even if the counter
+	// is still zero. Once a run has said Busy, a beat without it is idle.
+	Busy bool
+
 	// Waiting means that all work is in steps declared to be slow.
 	Waiting bool
+
+	// Ping means that the beat is from a job that cannot say how often it runs. A
+	// stream with no interval or schedule in its policy is then expected daily.
+	Ping bool
+
+	// Started means that a run of a recurring stream has begun, and will beat
+	// again within the stream's grace.
+	Started bool
+
+	// Goodbye ends the run: the stream has left or, with an Error, is dead at once.
+	Goodbye bool
+
+	// Replies means that the run hears the monitor's replies, and so can be cancelled.
+	Replies bool
+
+	// BacksOff is set by a transport whose connection waits ever longer between
+	// attempts, as gRPC's does by default. After an outage the worker then gets as
+	// long again, at most 144 s, to come back.
+	BacksOff bool
+
+	// Cancelled is the Seq of the last [Cancellation] that the run has acted on.
+	Cancelled uint64
 
 	// Stalled is the longest that any one task has gone without progress.
 	Stalled time.Duration
 
-	// Goodbye ends the stream: it has left or, with an Error, is dead at once.
-	Goodbye bool
+	// Stalls lists up to eight tasks that stand still.
+	Stalls []Stall
 
 	// Error says what went wrong. It is cut to 256 bytes.
 	Error string
+
+	// Path names what the beat travels through and shares with others, such as
+	// a NATS server, so that a mass silence can name it. It is cut to 64 bytes.
+	Path string
 
 	// Labels describe the stream: at most 16, with names of 1 to 64 bytes and
 	// values of up to 256. A beat with none keeps the stream's labels.
 	Labels map[string]string
 
-	// Gauges are current readings: at most 16, with names of 1 to 64 bytes.
-	// One that is NaN or infinite is left out.
+	// Gauges are current readings: at most 16 finite numbers, with names of 1 to
+	// 64 bytes.
 	Gauges map[string]float64
+
+	// Omitted says why a label or gauge was left out of the beat, or is nil. It
+	// is set by Normalize, and by transports as they read a beat.
+	Omitted error
 }
 
-// Normalize returns b as an engine would keep it, with text cut and made valid
-// UTF-8, or the error with which an engine would refuse it. Senders call it so
-// that one bad beat cannot spoil a message. It does not modify b's maps.
+// A Stall is a task that stands still.
+type Stall struct {
+	// Task tells the task from the others of its run.
+	Task     uint64 `json:"task"`
+	Activity string `json:"activity,omitzero"`
+	// For is how long it has stood still. The stall counts once that reaches the
+	// stream's stuck window.
+	For time.Duration `json:"-"`
+	// Stack says where it hangs. It is cut to 2 KiB.
+	Stack string `json:"stack,omitzero"`
+	// GivenUp means that the worker is cancelling the task, so the stall counts at once.
+	GivenUp bool `json:"given_up,omitzero"`
+}
+
+type stallFields Stall // without Stall's methods
+
+type stallJSON struct {
+	stallFields
+	ForMS int64 `json:"for_ms"`
+}
+
+// MarshalJSON writes the stall with For in milliseconds.
+func (s Stall) MarshalJSON() ([]byte, error) {
+	return json.Marshal(stallJSON{stallFields(s), s.For.Milliseconds()})
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (s *Stall) UnmarshalJSON(data []byte) error {
+	var j stallJSON
+	err := json.Unmarshal(data, &j)
+	*s = Stall(j.stallFields)
+	s.For = time.Duration(j.ForMS) * time.Millisecond
+	return err
+}
+
+// Normalize returns b as an engine would keep it, or the error with which an engine
+// would refuse it. Text is cut and made valid UTF-8, and a label or gauge that cannot
+// be kept is left out. Senders call it so that one bad beat cannot spoil a message.
+// It does not modify b's maps or slice.
 func (b Beat) Normalize() (Beat, error) {
-	if err := checkID(b.ID); err != nil {
+	if err := cmp.Or(checkID(b.ID), b.checkDurations()); err != nil {
 		return Beat{}, err
 	}
-	if err := b.checkDurations(); err != nil {
-		return Beat{}, err
-	}
-	if err := checkLabels(b.ID, b.Labels); err != nil {
-		return Beat{}, err
-	}
-	if err := checkNames(b.ID, "gauge", b.Gauges); err != nil {
-		return Beat{}, err
-	}
-	b.Activity, b.Error = cleanText(b.Activity), cleanText(b.Error)
-	for _, v := range b.Gauges {
-		if !finite(v) {
-			b.Gauges = finiteGauges(b.Gauges)
-			break
-		}
+	var badLabel, badGauge error
+	b.Labels, badLabel = keepEntries(b.ID, "label", b.Labels, labelFault)
+	b.Gauges, badGauge = keepEntries(b.ID, "gauge", b.Gauges, gaugeFault)
+	b.Omitted = cmp.Or(b.Omitted, badLabel, badGauge)
+	b.Activity, b.Error, b.Path = cleanText(b.Activity, MaxText), cleanText(b.Error, MaxText), cleanText(b.Path, maxName)
+	b.Stalls = slices.Clone(b.Stalls[:min(len(b.Stalls), MaxStalls)])
+	for i := range b.Stalls {
+		s := &b.Stalls[i]
+		s.Activity, s.For, s.Stack = cleanText(s.Activity, MaxText), max(s.For, 0), cleanText(s.Stack, MaxStack)
 	}
 	return b, nil
 }
 
-func checkID(id string) error {
-	if fault := nameFault(id, MaxText); fault != "" {
-		return fmt.Errorf("%w: %.64q %s", ErrBadID, id, fault)
-	}
-	return nil
+func (b *Beat) durationsInRange() bool {
+	return 0 <= b.Interval && b.Interval <= MaxInterval && b.Stalled >= 0
 }
 
 func (b *Beat) checkDurations() error {
 	switch {
-	case b.Interval < 0 || b.Stalled < 0:
-		return fmt.Errorf("%w: %.64q has a negative interval or stall", ErrMalformed, b.ID)
+	case b.durationsInRange():
+		return nil
 	case b.Interval > MaxInterval:
 		return fmt.Errorf("%w: %.64q declares an interval of %v; the limit is 32 days", ErrTooLarge, b.ID, b.Interval)
 	}
-	return nil
+	return fmt.Errorf("%w: %.64q has a negative interval or stall", ErrMalformed, b.ID)
 }
 
-func checkLabels(id string, labels map[string]string) error {
-	if err := checkNames(id, "label", labels); err != nil {
-		return err
-	}
-	for name, v := range labels {
-		if len(v) > MaxText {
-			return fmt.Errorf("%w: label %q of %q has %d bytes; the limit is %d", ErrTooLarge, name, id, len(v), MaxText)
-		}
-		if !utf8.ValidString(v) {
-			return fmt.Errorf("%w: label %q of %q is not UTF-8", ErrMalformed, name, id)
-		}
-	}
-	return nil
-}
-
-func checkNames[V string | float64](id, kind string, m map[string]V) error {
-	if len(m) > maxEntries {
-		return fmt.Errorf("%w: %q has %d %ss; the limit is %d", ErrTooLarge, id, len(m), kind, maxEntries)
-	}
-	for name := range m {
-		if fault := nameFault(name, maxName); fault != "" {
-			sentinel := ErrMalformed
-			if len(name) > maxName {
-				sentinel = ErrTooLarge
-			}
-			return fmt.Errorf("%w: %s name %.64q of %q %s", sentinel, kind, name, id, fault)
-		}
-	}
-	return nil
-}
-
-// nameFault says what is wrong with a name, or returns "".
-func nameFault(name string, limit int) string {
-	switch {
-	case name == "":
-		return "is empty"
-	case len(name) > limit:
-		return fmt.Sprintf("has %d bytes; the limit is %d", len(name), limit)
-	case !utf8.ValidString(name):
-		return "is not UTF-8"
-	case strings.ContainsFunc(name, unicode.IsControl):
-		return "has a control character"
-	}
-	return ""
-}
-
-// cleanText returns s as valid UTF-8 of at most MaxText bytes. The result may
-// share memory with s.
-func cleanText(s string) string {
-	return cutText(strings.ToValidUTF8(cutText(s), "\uFFFD"))
-}
-
-func cutText(s string) string {
-	if len(s) <= MaxText {
-		return s
-	}
-	n := MaxText
-	for n > MaxText-utf8.UTFMax && !utf8.RuneStart(s[n]) {
-		n--
-	}
-	return s[:n]
-}
-
-// keepText returns the form of s to store in place of old. It allocates only
-// when the text has changed, so as not to hold on to a caller's buffer.
-func keepText(old, s string) string {
-	if s == old {
-		return old
-	}
-	if s = cleanText(s); s == old {
-		return old
-	}
-	return strings.Clone(s)
-}
-
-func finite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
-
-func finiteGauges(gauges map[string]float64) map[string]float64 {
-	gauges = maps.Clone(gauges)
-	maps.DeleteFunc(gauges, func(_ string, v float64) bool { return !finite(v) })
-	return gauges
-}
+func (b *Beat) failure() bool { return b.Goodbye && b.Error != "" }

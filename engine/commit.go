@@ -7,62 +7,76 @@ type entry struct {
 	at instant
 	change
 	from, to State
-	record   record // of a stream; in news of a source, only id, which names the source
+	record   record      // of a stream
+	about    *sourceNews // or else this
 }
 
-func (en *entry) aboutSource() bool { return en.record.source == nil }
-
-// A standing is the part of a record that the engine's counts depend on.
-type standing struct {
-	state       State
-	source      *Source
-	incarnation uint64
+// SourceNews names what an entry that is not about a stream is about.
+type sourceNews struct {
+	source, path string
+	rev          uint64
 }
 
-func standingOf(r *record) standing { return standing{r.state, r.source, r.incarnation} }
-
-// commit brings the counts, alarms and ledger into line with a record that has
-// changed. It runs under the shard's lock, so that the table and the ledger agree
-// on the order of a stream's changes.
-func (e *Engine) commit(s *shard, pos int, was standing, c change, now instant) {
+// commit brings the counts, alarms and ledger into line with a record that has changed
+// from was. It runs under the shard's lock, so that the table and the ledger agree on
+// the order of a stream's changes.
+func (e *Engine) commit(s *shard, pos int, was *record, m moment, news ...change) {
 	r := &s.records[pos]
-	s.recount(was, standingOf(r))
-	if c.cause != 0 {
-		en := entry{at: now, change: c}
-		if r.state != was.state && c.cause != CauseRestored {
+	for i, c := range news {
+		en := entry{at: m.now, change: c}
+		if i == 0 && r.state != was.state && c.cause != CauseRestored {
 			en.from, en.to = was.state, r.state
-			r.since, r.cause = now, c.cause
-			r.flags &^= flagRestored
-			r.flags.set(flagMass, c.cause == CauseTimeout && now < r.source.massUntil)
+			r.since, r.cause = m.now, c.cause
+			r.flags = r.flags&^(flagRestored|flagMass) | flagMass.when(c.mass)
+		}
+		ev := Event{Cause: c.cause, To: en.to}
+		if c.cause == CauseUnmuted {
+			ev.Stream = r.export(m)
+		}
+		if ev.Trouble() && r.details().mutedUntil == 0 {
+			e.troubles[c.cause].Add(1)
 		}
 		e.publish(c.cause, func(rev uint64) entry {
 			if en.to != 0 {
 				r.rev = rev
 			}
-			if r.details().rivalry != nil && r.incarnation != was.incarnation {
+			if c.cause == CauseRestarted || c.replaced != 0 {
 				r.edit().takeover = takeover{c.replaced, rev}
 			}
-			en.record = *r
+			if c.cause.fleeting() {
+				r.edit().badNews = &badNews{c, m.now, rev}
+			}
+			en.record = r.clone()
 			return en
 		})
 	}
+	e.recount(s, was, r)
+	endConn(was.details().conn, r.details().conn)
 
-	times := alarms{alarmDeath: never, alarmQuiet: never, alarmExpiry: e.rules.expiry(r)}
-	if r.state.live() {
-		times[alarmDeath] = r.last + e.rules.timeoutOf(r)
-		times[alarmQuiet] = r.last + e.rules.quietAfter(r)
+	// Outages only put these times off, so the alarms can leave them out.
+	times := alarms{alarmCheck: r.muteEnd(m), alarmQuiet: never, alarmExpiry: e.rules.expiry(r)}
+	if r.awaited() {
+		from, allowed := r.wait(m)
+		times[alarmCheck] = min(times[alarmCheck], from+allowed)
+	}
+	if conn := r.details().conn; conn != nil {
+		times[alarmCheck] = min(times[alarmCheck], conn.since+conn.source.class.timeout)
+	}
+	if r.bySilence() {
+		times[alarmQuiet] = r.last + r.quietAfter(m)
 	}
 	s.arm(pos, times)
 }
 
-func (s *shard) recount(was, is standing) {
-	s.tally.states[was.state]--
-	s.tally.states[is.state]++
-	if was.state.live() {
-		was.source.live.Add(-1)
+// recount moves a stream in the counts from was to is. State zero is no stream.
+func (e *Engine) recount(s *shard, was, is *record) {
+	s.tally.add(was, -1)
+	s.tally.add(is, 1)
+	if grown := is.size() - was.size(); grown != 0 {
+		e.table.bytes.Add(grown)
 	}
-	if is.state.live() {
-		is.source.live.Add(1)
+	if from, to := groupOf(was), groupOf(is); from != to {
+		e.population.move(from, to)
 	}
 }
 
@@ -72,12 +86,15 @@ func (e *Engine) publish(cause Cause, build func(rev uint64) entry) {
 }
 
 // announce publishes news of a source, and keeps it for subscriptions that miss it.
-func (e *Engine) announce(source string, c change, now instant) {
+func (e *Engine) announce(source, path string, c change, now instant) {
+	if c.cause != CauseSighted {
+		e.troubles[c.cause].Add(1)
+	}
 	e.publish(c.cause, func(rev uint64) entry {
-		en := entry{at: now, change: c, record: record{id: source, rev: rev}}
+		en := entry{at: now, change: c, about: &sourceNews{source, path, rev}}
 		// The latest word on its sight is kept, and the latest mass silence.
 		news := slices.DeleteFunc(slices.Clone(*e.sourceNews.Load()), func(old entry) bool {
-			return old.record.id == source && (old.cause == CauseMassSilence) == (c.cause == CauseMassSilence)
+			return old.about.source == source && (old.cause == CauseMassSilence) == (c.cause == CauseMassSilence)
 		})
 		e.sourceNews.Store(new(append(news, en)))
 		return en
@@ -85,14 +102,15 @@ func (e *Engine) announce(source string, c change, now instant) {
 }
 
 func (e *Engine) eventOf(rev uint64, en *entry) Event {
+	m := moment{start: e.start()}
 	ev := Event{
-		Rev: rev, Time: e.wall(en.at), Cause: en.cause,
-		From: en.from, To: en.to, Replaced: en.replaced, Evicted: en.evicted, Reason: en.reason,
+		Rev: rev, Time: m.time(en.at), Cause: en.cause, From: en.from, To: en.to,
+		Replaced: en.replaced, Incarnation: en.incarnation, Error: en.err, Task: en.task, Evicted: en.evicted, Reason: en.reason,
 	}
-	if en.aboutSource() {
-		ev.Source, ev.Blind = en.record.id, en.cause == CauseBlind
+	if en.about != nil {
+		ev.Source, ev.Path, ev.Blind = en.about.source, en.about.path, en.cause == CauseBlind
 	} else {
-		ev.Stream = e.streamOf(&en.record)
+		ev.Stream = en.record.export(m)
 	}
 	return ev
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math"
+	"runtime/debug"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -44,6 +46,11 @@ type Config struct {
 	// room, or else refuses the new id. Zero means 2 million.
 	MaxStreams int
 
+	// MaxBytes bounds the table's memory, by an estimate on the high side. Past it,
+	// new ids are refused as in a full table, and streams keep the labels that they
+	// have. Zero means 1 GiB, or a third of GOMEMLIMIT if that is less.
+	MaxBytes int64
+
 	// KeepDead is how long a dead stream is remembered. Zero means 24 hours.
 	KeepDead time.Duration
 
@@ -59,7 +66,8 @@ type Config struct {
 	Clock clock.Clock
 
 	// Logger gets refusals, interval mismatches and failed probes, each at a
-	// limited rate. Nil means slog.Default().
+	// limited rate. Lines reach it through a queue, so it can hold nothing up;
+	// [Engine.Config] gives the logger with that queue. Nil means slog.Default().
 	Logger *slog.Logger
 }
 
@@ -72,6 +80,7 @@ func (c Config) resolve() (Config, error) {
 		inRange("CheckInterval", c.CheckInterval, 3*MaxInterval),
 		inRange("StuckBeats", c.StuckBeats, maxStuckBeats),
 		inRange("MaxStreams", c.MaxStreams, 1<<30),
+		inRange("MaxBytes", c.MaxBytes, math.MaxInt64),
 		inRange("KeepDead", c.KeepDead, century),
 		inRange("KeepLeft", c.KeepLeft, century),
 		inRange("LedgerSize", c.LedgerSize, 1<<26),
@@ -94,15 +103,15 @@ func (c Config) resolve() (Config, error) {
 	c.CheckInterval = cmp.Or(c.CheckInterval, c.Interval/50)
 	c.StuckBeats = cmp.Or(c.StuckBeats, 3)
 	c.MaxStreams = cmp.Or(c.MaxStreams, 2_000_000)
+	c.MaxBytes = cmp.Or(c.MaxBytes, min(1<<30, debug.SetMemoryLimit(-1)/3))
 	c.KeepDead = cmp.Or(c.KeepDead, 24*time.Hour)
 	c.KeepLeft = cmp.Or(c.KeepLeft, time.Hour)
 	c.LedgerSize = cmp.Or(c.LedgerSize, 1<<14)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.Clock = tick.OrReal(c.Clock)
 
-	if 2*c.Timeout < 3*c.Interval {
-		return Config{}, fmt.Errorf("%w: Timeout %v must be at least 1.5 × Interval %v, or one late beat is a death",
-			ErrConfig, c.Timeout, c.Interval)
+	if err := checkTimeout("", c.Timeout, c.Interval); err != nil {
+		return Config{}, err
 	}
 	if c.CheckInterval > c.Timeout {
 		return Config{}, fmt.Errorf("%w: CheckInterval %v must not exceed Timeout %v", ErrConfig, c.CheckInterval, c.Timeout)
@@ -110,7 +119,14 @@ func (c Config) resolve() (Config, error) {
 	return c, nil
 }
 
-func inRange[T int | time.Duration](field string, v, limit T) error {
+func checkTimeout(whose string, timeout, interval time.Duration) error {
+	if 2*timeout < 3*interval {
+		return fmt.Errorf("%w: %sTimeout %v must be at least 1.5 × Interval %v, or one late beat is a death", ErrConfig, whose, timeout, interval)
+	}
+	return nil
+}
+
+func inRange[T int | int64 | time.Duration](field string, v, limit T) error {
 	switch {
 	case v < 0:
 		return fmt.Errorf("%w: %s %v must not be negative", ErrConfig, field, v)

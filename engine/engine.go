@@ -9,6 +9,7 @@ import (
 
 	"github.com/vitals/vitals/engine/internal/coverage"
 	"github.com/vitals/vitals/engine/internal/ledger"
+	"github.com/vitals/vitals/internal/logqueue"
 	"github.com/vitals/vitals/internal/refusal"
 	"github.com/vitals/vitals/internal/throttle"
 )
@@ -27,25 +28,30 @@ type Engine struct {
 	life       uint64                  // random, to tell its revisions from another engine's
 	sourceNews atomic.Pointer[[]entry] // replaced only while appending to the ledger
 
-	epoch time.Time    // instant zero
-	skew  atomic.Int64 // how far the wall clock has since been moved
+	epoch     time.Time    // instant zero
+	wallStart atomic.Int64 // the same as a wallTime, which moves when the system's clock is set
 
 	direct *Source // of beats given to Observe
 	none   *Source // of streams not yet heard
 
-	probedMu sync.Mutex
-	probed   []*Source // the open sources with a probe; replaced, never modified
+	probed   registry[*Source] // the open sources with a probe
+	stores   registry[Store]
+	relays   registry[Relay]
+	wiring   sync.Mutex              // held while relaying is worked out
+	relaying atomic.Pointer[[]Relay] // nil unless there are relays and a shared store
+	tracking atomic.Bool             // Track has been called
 
 	timer      timer
 	wanted     atomic.Int64 // sweeps that the timer has asked for and not yet had
 	sweeping   sync.Mutex   // held during a sweep; taken before any shard's lock
-	recoveries int          // of the coverage, as of the last sweep
+	swept      moment       // of the last sweep
+	incident   incident
+	population population
 
-	changes  [len(causeNames)]atomic.Uint64
-	refusals [len(refusal.Names)]struct {
-		count atomic.Uint64
-		log   throttle.Throttle
-	}
+	changes, troubles     [len(causeNames)]atomic.Uint64
+	refusals              [len(refusal.Names)]complaint
+	omissions             complaint
+	log                   logqueue.Queue
 	probeLog, intervalLog throttle.Throttle
 }
 
@@ -56,6 +62,9 @@ func New(cfg Config) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{cfg: cfg, epoch: cfg.Clock.Now(), ledger: ledger.New[entry](cfg.LedgerSize), life: rand.Uint64()}
+	e.cfg.Logger = e.log.Logger(cfg.Logger)
+	e.wallStart.Store(int64(wallTimeOf(e.epoch)))
+	e.incident, e.population.sizes = incident{began: never, marks: map[group]instant{}}, map[group]int{}
 	e.table.init()
 	e.timer.init(cfg.Clock)
 	e.sourceNews.Store(new([]entry))
@@ -64,15 +73,11 @@ func New(cfg Config) (*Engine, error) {
 	e.coverage = coverage.New(coverage.Config{
 		Name: engineName, Interval: cfg.Interval, Period: period, Timed: e.timer.punctual, Now: e.now, Announce: e.announceSight,
 	})
-	e.rules = rules{
-		interval:   cfg.Interval,
-		timeout:    cfg.Timeout,
-		keepDead:   cfg.KeepDead,
-		keepLeft:   cfg.KeepLeft,
-		stuckBeats: uint32(cfg.StuckBeats),
-	}
-	e.direct, e.none = &Source{engine: e}, &Source{engine: e}
+	e.rules = rules{timeout: cfg.Timeout, keepDead: cfg.KeepDead, keepLeft: cfg.KeepLeft}
+	class, _ := SourceConfig{}.class(cfg) // cfg has been checked
+	e.direct, e.none = &Source{engine: e, class: class}, &Source{engine: e, class: class}
 	e.none.closed.Store(true)
+	e.swept = e.moment()
 	if period < cfg.CheckInterval {
 		// Checks are so far apart that a pause could hide between them.
 		e.timer.start(period, e.coverage.Tick)
@@ -86,32 +91,18 @@ func (e *Engine) Config() Config { return e.cfg }
 
 // Close stops the checks, closes the sources and ends each subscription after
 // its last event. Beats are then refused; the table can still be read. Close
-// returns once the engine's goroutines have ended, and may be called again.
+// returns once the engine's goroutines have ended and its log is written, though it
+// waits half a second at most for that. It may be called again.
 func (e *Engine) Close() {
 	e.closed.Store(true)
 	e.timer.stop()
-	for _, src := range e.probedSources() {
+	for _, src := range e.probed.list() {
 		src.stopProbing()
 	}
 	e.timer.running.Wait()
 	e.sweeping.Lock()
 	defer e.sweeping.Unlock()
 	e.ledger.Close()
-}
-
-func (e *Engine) now() instant { return e.cfg.Clock.Since(e.epoch) }
-
-// wall converts an instant for display.
-func (e *Engine) wall(t instant) time.Time {
-	return e.epoch.Add(t + time.Duration(e.skew.Load())).UTC()
-}
-
-// followWallClock keeps displayed times right after the system clock is set or
-// the machine is suspended. Small differences are ignored so that they hold still.
-func (e *Engine) followWallClock() {
-	now := e.cfg.Clock.Now()
-	skew := now.Round(0).Sub(e.epoch.Round(0)) - now.Sub(e.epoch)
-	if (skew - time.Duration(e.skew.Load())).Abs() > 100*time.Millisecond {
-		e.skew.Store(int64(skew))
-	}
+	e.endConns()
+	e.log.Flush()
 }

@@ -12,6 +12,18 @@ var (
 	ErrConfig = errors.New("invalid setting")
 	// ErrClosed is a call on a closed engine, source or transport.
 	ErrClosed = errors.New("closed")
+	// ErrNoStream is an id that the table does not hold.
+	ErrNoStream = errors.New("no stream")
+	// ErrNotCancellable is a run that [Engine.Cancel] cannot reach.
+	ErrNotCancellable = errors.New("cannot cancel")
+	// ErrUnavailable is a change that this monitor has taken, but could not store or
+	// pass on to the others. The call is safe to repeat.
+	ErrUnavailable = errors.New("unavailable")
+
+	// ErrDead ends the context of a tracked connection whose stream has died.
+	ErrDead = errors.New("the stream is dead")
+	// ErrReplaced ends the context of a tracked connection whose id a later one has taken.
+	ErrReplaced = errors.New("replaced by a later connection")
 
 	// ErrBadID is an id that is empty, too long, not UTF-8 or has control characters.
 	ErrBadID = refusal.ErrBadID
@@ -21,7 +33,7 @@ var (
 	ErrTooLarge = refusal.ErrTooLarge
 	// ErrForbidden is a beat for an id that its sender may not speak for.
 	ErrForbidden = refusal.ErrForbidden
-	// ErrFull is a new id when the table holds MaxStreams streams, none of
-	// which can be forgotten.
+	// ErrFull is a new id when the table is at MaxStreams or MaxBytes, and no
+	// stream can be forgotten.
 	ErrFull = refusal.ErrFull
 )

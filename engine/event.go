@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -28,6 +29,14 @@ type Event struct {
 	// Replaced is the incarnation that lost the stream to Stream.Incarnation.
 	Replaced uint64 `json:"replaced,omitzero"`
 
+	// Incarnation is the run that failed or was cancelled, which need not be the one
+	// that owns the stream. Error is what a failed run said.
+	Incarnation uint64 `json:"incarnation,omitzero"`
+	Error       string `json:"error,omitzero"`
+
+	// Task names the one of Stream.Stalls that a stuck event is about, if any.
+	Task uint64 `json:"task,omitzero"`
+
 	// Evicted is true when the engine forgot the stream by itself, for its age or
 	// to make room.
 	Evicted bool `json:"evicted,omitzero"`
@@ -35,6 +44,9 @@ type Event struct {
 	// Source names the source that went blind, regained sight or fell silent.
 	// It is "engine" for the engine's own pauses and for streams with no source.
 	Source string `json:"source,omitzero"`
+
+	// Path names the path whose streams fell silent, if that explains a mass silence.
+	Path string `json:"path,omitzero"`
 
 	// Blind is true when the event says that Source cannot hear.
 	Blind bool `json:"blind,omitzero"`
@@ -66,8 +78,8 @@ func (ev Event) String() string {
 	if s.Activity != "" {
 		fmt.Fprintf(&b, " %q", s.Activity)
 	}
-	if s.Error != "" {
-		fmt.Fprintf(&b, " error %q", s.Error)
+	if err := cmp.Or(ev.Error, s.Error); err != "" {
+		fmt.Fprintf(&b, " error %q", err)
 	}
 	if ev.Reason != "" {
 		fmt.Fprintf(&b, ": %s", printable.Text(ev.Reason))

@@ -49,7 +49,7 @@ func ExampleEngine_Expect() {
 		log.Panic(err)
 	}
 	for range 2 {
-		clk.Advance(48 * time.Hour)
+		clk.Advance(26 * time.Hour)
 		s, _ := eng.Stream("backup")
 		fmt.Println(s.State)
 	}

@@ -1,5 +1,7 @@
 package engine
 
+import "fmt"
+
 // Forget drops a stream, in any state, and reports whether there was one. If it
 // beats again it joins as new.
 func (e *Engine) Forget(id string) bool {
@@ -14,7 +16,10 @@ func (e *Engine) Forget(id string) bool {
 
 func (e *Engine) forget(s *shard, pos int, now instant, c change) {
 	r := &s.records[pos]
-	s.recount(standingOf(r), standing{})
+	e.recount(s, r, &record{})
+	if conn := r.details().conn; conn != nil {
+		conn.end(fmt.Errorf("the stream was forgotten, so its connection is %w", ErrClosed))
+	}
 	e.publish(c.cause, func(uint64) entry { return entry{at: now, change: c, from: r.state, record: *r} })
 	s.remove(pos)
 	e.table.size.Add(-1)
@@ -25,7 +30,7 @@ func (e *Engine) expired(by instant) (list []due) {
 	e.table.visitDue(alarmExpiry, by, func(r *record) instant {
 		at := e.rules.expiry(r)
 		if at <= by {
-			list = append(list, due{r.id, at})
+			list = append(list, due{r.id(), at})
 		}
 		return at
 	})

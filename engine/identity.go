@@ -3,124 +3,235 @@ package engine
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
-// maxRivals is how many replaced incarnations a stream remembers.
-const maxRivals = 8
+const (
+	// maxRivals is how many replaced runs a stream remembers.
+	maxRivals = 8
 
-// A rivalry is a stream's memory of the incarnations that it replaced. Without
-// it, two processes that share an id would take turns to restart each other.
+	// A crash loop is this many restarts in a row with no goodbye, each after a run
+	// shorter than settledRun.
+	crashLoopRestarts = 5
+	settledRun        = 10 * time.Minute
+)
+
+// A rivalry is a stream's memory of the runs that it replaced. Without it, two
+// processes that share an id would take turns to restart each other.
 type rivalry struct {
-	rivals    []rival // oldest first
-	announced bool    // the present overlap has had its conflict event
+	rivals  []rival // oldest first
+	overlap instant // when one of them last beat
+
+	crashes               int // restarts in a row with no goodbye
+	firstCrash, lastCrash instant
 }
 
 type rival struct {
 	incarnation uint64
 	seq         uint64
+	flags       flags   // flagEnded, flagWasDead and flagReplies
 	since, last instant // its present overlap with the owner
 
-	// shadow is the stream as this incarnation would have it. It exists only
-	// if the rival has beaten since it was replaced, and has not left.
+	// shadow is the stream as this run would have it. It exists only if the rival
+	// has beaten since it was replaced, and has not left.
 	shadow *record
 }
 
-// observe applies b, which is valid, to r; a new stream has state zero. It
-// reports false if it ignored the beat as a repeat or as overtaken.
-func (u *rules) observe(r *record, b *Beat, src *Source, m moment) (c change, fresh bool) {
+// editRivalry gives r its own copy of its rivalry, for writing.
+func (r *record) editRivalry() *rivalry {
+	rv := new(rivalry)
+	if old := r.details().rivalry; old != nil {
+		*rv = *old
+		rv.rivals = slices.Clone(old.rivals)
+	}
+	r.edit().rivalry = rv
+	return rv
+}
+
+// rival returns the place of a replaced run among r's rivals, or -1.
+func (r *record) rival(incarnation uint64) int {
+	if rv := r.details().rivalry; rv != nil {
+		return slices.IndexFunc(rv.rivals, func(o rival) bool { return o.incarnation == incarnation })
+	}
+	return -1
+}
+
+// owner returns r's present run, in the form of a rival.
+func (r *record) owner() rival {
+	return rival{incarnation: r.incarnation, seq: r.seq, flags: r.flags & (flagEnded | flagWasDead | flagReplies)}
+}
+
+// run returns what r knows of one of its runs; incarnation zero is the present one.
+func (r *record) run(incarnation uint64) (rival, bool) {
+	if incarnation == 0 || incarnation == r.incarnation {
+		return r.owner(), true
+	}
+	if i := r.rival(incarnation); i >= 0 {
+		return r.detail.rivalry.rivals[i], true
+	}
+	return rival{}, false
+}
+
+// route gives a beat to the run that it belongs to.
+func (u *rules) route(r *record, b *Beat, rd *reading, m moment) (news []change, fresh bool) {
+	run, known := r.run(b.Incarnation)
 	switch {
-	case b.Incarnation == 0 || b.Incarnation == r.incarnation:
-		if b.Incarnation != 0 && stale(b, r.seq) {
-			return change{}, false
+	case b.Incarnation == 0:
+		if r.flags.has(flagEnded) && (r.state != Left || !b.Goodbye || b.failure()) {
+			u.depose(r, m.now, m) // the run that it would speak for is over, so this is another
+			r.incarnation, r.seq = 0, 0
 		}
-	case r.incarnation == 0 && (r.state == 0 || r.flags.has(flagUnheard)):
+	case run.flags.has(flagEnded):
+		if !b.Goodbye && m.now-r.last > u.timeout { // too late to be a beat that was overtaken
+			r.noteRefusal(fmt.Sprintf("incarnation %d has said goodbye, and each run needs a new one", b.Incarnation))
+		}
+		return nil, false
+	case b.Seq != 0 && b.Seq <= run.seq:
+		return nil, false
+	case b.Incarnation == r.incarnation:
+	case !known && r.incarnation == 0 && r.flags.has(flagUnheard):
 		r.incarnation = b.Incarnation
 	default:
-		return u.observeOther(r, b, src, m)
+		return u.hearOther(r, b, rd, m), true
 	}
 
-	c = u.hear(r, b, src, m)
-	if b.Goodbye {
-		failure := r.details().err
-		if back, ok := u.handBack(r, m); ok {
-			if failure != "" {
-				back.reason = fmt.Sprintf("the replaced incarnation failed: %q", failure)
-			}
-			return back, true
+	var hint string
+	if r.state == Dead && !b.Goodbye {
+		hint = r.seldomHint(b, m)
+	}
+	cause := u.hear(r, b, rd, m)
+	if !b.Goodbye {
+		if cause == 0 {
+			return nil, true
+		}
+		return []change{{cause: cause, reason: hint}}, true
+	}
+	c := change{cause: cause}
+	if b.failure() {
+		c = failureOf(b, r.incarnation)
+	}
+	if back, ok := u.handBack(r, m); ok {
+		if news = append(news, back); !b.failure() {
+			return news, true
 		}
 	}
-	return c, true
+	return append(news, listOf(c)...), true
 }
 
-func stale(b *Beat, seq uint64) bool { return b.Seq != 0 && b.Seq <= seq }
-
-// observeOther applies a beat from an incarnation that does not own r.
-func (u *rules) observeOther(r *record, b *Beat, src *Source, m moment) (change, bool) {
-	if r.details().rivalry == nil {
-		r.edit().rivalry = new(rivalry)
-	}
-	rv := r.detail.rivalry
-	i := slices.IndexFunc(rv.rivals, func(o rival) bool { return o.incarnation == b.Incarnation })
-
+// hearOther applies a beat from a run that does not own r.
+func (u *rules) hearOther(r *record, b *Beat, rd *reading, m moment) []change {
+	i, rv := r.rival(b.Incarnation), r.editRivalry()
 	switch {
-	case i >= 0 && stale(b, rv.rivals[i].seq):
-		return change{}, false
+	case b.Goodbye && (i >= 0 || r.state.beating()):
+		// The end of another run is no reason to end the owner's.
+		ended := rival{incarnation: b.Incarnation, seq: b.Seq, flags: flagEnded, since: m.now, last: m.now}
+		if i >= 0 {
+			rv.rivals[i] = ended
+		} else {
+			u.remember(rv, ended, m)
+		}
+		if b.failure() {
+			c := failureOf(b, b.Incarnation)
+			c.reason = fmt.Sprintf("incarnation %d does not own the stream", b.Incarnation)
+			return []change{c}
+		}
+		return nil
 
-	case i >= 0 && b.Goodbye:
-		rv.rivals[i].seq, rv.rivals[i].shadow = b.Seq, nil
-		return change{}, true
+	case i >= 0 && r.state.beating():
+		return u.overlap(r, &rv.rivals[i], b, rd, m)
 
-	case i >= 0 && r.state.live():
-		return u.overlap(r, &rv.rivals[i], b, src, m), true
-
-	case r.state.live() && b.Goodbye:
-		// A run that we first hear of as it ends is no reason to end the owner.
-		u.remember(rv, rival{incarnation: b.Incarnation, seq: b.Seq, since: m.now, last: m.now}, m)
-		return change{}, true
-
-	case r.state.live() && u.beating(rv, m) >= maxRivals/2:
+	case r.state.beating() && u.beating(rv, m) >= maxRivals/2:
 		// So many share this id that letting more take over could push them out
 		// of memory, and then they would take turns for ever.
-		return change{}, true
+		return nil
 	}
-
-	if i >= 0 {
-		rv.rivals = slices.Delete(rv.rivals, i, i+1)
-	}
-	replaced := u.depose(r, m.now, m)
-	r.incarnation, r.seq, r.progress = b.Incarnation, 0, 0
-	c := u.hear(r, b, src, m)
-	if !b.Goodbye || c.cause == 0 {
-		c.cause = CauseRestarted
-	}
-	c.replaced = replaced
-	return c, true
+	return u.takeOver(r, i, b, rd, m)
 }
 
-// overlap follows a rival that beats while the owner is live.
-func (u *rules) overlap(r *record, o *rival, b *Beat, src *Source, m moment) change {
-	now, rv, timeout := m.now, r.detail.rivalry, u.timeoutOf(r)
-	if u.beating(rv, m) == 0 {
-		rv.announced = false
+// takeOver makes b's run the owner of r. It is r's rival i, or if i is negative, new.
+func (u *rules) takeOver(r *record, i int, b *Beat, rd *reading, m moment) []change {
+	var wasDead flags
+	if rv := r.detail.rivalry; i >= 0 {
+		wasDead = rv.rivals[i].flags & flagWasDead
+		rv.rivals = slices.Delete(rv.rivals, i, i+1)
 	}
-	if now-o.last > timeout && !u.beats(*o, m) {
-		o.since = now
+	// A recurring job that declares nothing beats once a run, and needs no goodbye.
+	crashed := i < 0 && r.incarnation != 0 && !r.flags.has(flagEnded) && (r.declared() != 0 || !r.detail.policy.recurring())
+	pending, replaced := r.state == Pending, u.depose(r, m.now, m)
+	r.incarnation, r.seq, r.flags = b.Incarnation, 0, r.flags|wasDead
+	if r.state.beating() {
+		r.state = Left // so that nothing of the old run's progress or interval carries over
 	}
-	if o.shadow == nil {
-		o.shadow = &record{incarnation: o.incarnation, last: now, source: src, declared: r.declared}
-	}
-	u.hear(o.shadow, b, src, m)
-	o.seq, o.last = o.shadow.seq, now
+	r.progress, r.moved, r.stuckCount = 0, m.now, 0
 
-	// Both must have beaten that long: an owner that has crashed is no conflict.
-	if rv.announced || r.last-o.since <= timeout {
+	c := change{cause: u.hear(r, b, rd, m)}
+	switch {
+	case b.failure():
+		c = failureOf(b, b.Incarnation)
+	case !pending && c.cause != CauseGoodbye:
+		c.cause = CauseRestarted
+	}
+	if !pending {
+		c.replaced = replaced
+	}
+	return append([]change{c}, listOf(u.countCrash(r, crashed && !b.Goodbye, m))...)
+}
+
+// countCrash notes whether the run that r's owner has just replaced was lost, and
+// reports a crash loop when it begins.
+func (u *rules) countCrash(r *record, crashed bool, m moment) change {
+	rv := r.editRivalry()
+	if !crashed || u.beating(rv, m) > 0 { // or else processes that share the id would pass for one
+		rv.crashes = 0
 		return change{}
 	}
-	rv.announced = true
-	return change{
-		cause:  CauseConflict,
-		reason: fmt.Sprintf("incarnations %d and %d share this id", r.incarnation, o.incarnation),
+	if rv.crashes == 0 || m.now-rv.lastCrash > settledRun {
+		rv.crashes, rv.firstCrash = 0, m.now
 	}
+	rv.crashes, rv.lastCrash = rv.crashes+1, m.now
+	span := m.now - rv.firstCrash
+	if r.flags.has(flagCrashLoop) || rv.crashes < crashLoopRestarts || span <= u.timeout {
+		return change{}
+	}
+	r.flags |= flagCrashLoop
+	return change{cause: CauseCrashLoop, reason: fmt.Sprintf("%d restarts in %v, with no goodbye", rv.crashes, span.Round(time.Second))}
+}
+
+// overlap follows a rival that beats while the owner does.
+func (u *rules) overlap(r *record, o *rival, b *Beat, rd *reading, m moment) []change {
+	timeout := r.timeout(m)
+	if m.now-o.last > timeout && !u.beats(*o, m) {
+		o.since = m.now
+	}
+	if o.shadow == nil {
+		o.shadow = &record{body: newBody(b.ID), incarnation: o.incarnation, flags: o.flags, last: m.now, source: rd.source}
+	} else {
+		o.shadow = new(o.shadow.clone())
+	}
+	u.hear(o.shadow, b, rd, m)
+	o.seq, o.flags, o.last = o.shadow.seq, o.shadow.owner().flags, m.now
+	r.detail.rivalry.overlap = m.now
+
+	// Both must have beaten that long: an owner that has crashed is no conflict.
+	if r.flags.has(flagConflict) || r.last-o.since <= timeout {
+		return nil
+	}
+	r.flags |= flagConflict
+	return []change{{cause: CauseConflict, reason: fmt.Sprintf("incarnations %d and %d share this id", r.incarnation, o.incarnation)}}
+}
+
+// endedTrouble adds an event for a crash loop or conflict that is over.
+func (u *rules) endedTrouble(news []change, r *record, m moment) []change {
+	rv := r.details().rivalry
+	if r.flags.has(flagCrashLoop) && m.now-rv.lastCrash > settledRun {
+		r.flags &^= flagCrashLoop
+		news = append(news, change{cause: CauseCleared, reason: "the crash loop is over"})
+	}
+	if r.flags.has(flagConflict) && m.now-rv.overlap > u.timeout && u.beating(rv, m) == 0 {
+		r.flags &^= flagConflict
+		news = append(news, change{cause: CauseCleared, reason: "the conflict is over"})
+	}
+	return news
 }
 
 // handBack gives r, whose owner has gone, to the rival that beat last, if any
@@ -139,26 +250,25 @@ func (u *rules) handBack(r *record, m moment) (change, bool) {
 	if best < 0 {
 		return change{}, false
 	}
-	heir := *rv.rivals[best].shadow
+	heir := rv.rivals[best].shadow.clone()
+	rv = r.editRivalry()
 	rv.rivals = slices.Delete(rv.rivals, best, best+1)
 	replaced := u.depose(r, r.last, m)
 
-	d := heir.edit()
-	d.rivalry = rv
-	if d.labels == nil {
-		d.labels = r.detail.labels
-	}
-	heir.id, heir.since, heir.rev, heir.cause = r.id, r.since, r.rev, r.cause
-	heir.flags |= r.flags & (flagExpected | flagRestored | flagWarned)
+	r.detail.runDetail = heir.details().runDetail
+	heir.detail, heir.since, heir.rev, heir.cause = r.detail, r.since, r.rev, r.cause
+	heir.flags |= r.flags & streamFlags
 	*r = heir
 	return change{cause: CauseRestarted, replaced: replaced}, true
 }
 
 // depose makes a rival of r's owner as of the given instant, and returns its incarnation.
 func (u *rules) depose(r *record, at instant, m moment) uint64 {
-	if r.incarnation != 0 {
-		u.remember(r.detail.rivalry, rival{incarnation: r.incarnation, seq: r.seq, since: at, last: at}, m)
+	if o := r.owner(); o.incarnation != 0 {
+		o.since, o.last = at, at
+		u.remember(r.editRivalry(), o, m)
 	}
+	r.flags &^= runFlags
 	return r.incarnation
 }
 
@@ -181,9 +291,7 @@ func (u *rules) remember(rv *rivalry, o rival, m moment) {
 	rv.rivals = append(rv.rivals, o)
 }
 
-func (u *rules) beats(o rival, m moment) bool {
-	return o.shadow != nil && !u.overdue(o.shadow, m)
-}
+func (u *rules) beats(o rival, m moment) bool { return o.shadow != nil && !u.overdue(o.shadow, m) }
 
 func (u *rules) beating(rv *rivalry, m moment) (n int) {
 	for _, o := range rv.rivals {

@@ -44,7 +44,7 @@ func TestProcessesThatShareAnID(t *testing.T) {
 func TestACrashLoopIsNeverTakenForRivalry(t *testing.T) {
 	r := newRig(t, coarse)
 	r.every(sec, 100, func(i uint64) { r.beat(run(i, 1)) })
-	testkit.Equal(t, countCauses(r.sub.Drain()), map[string]int{"joined": 1, "restarted": 99})
+	testkit.Equal(t, countCauses(r.sub.Drain()), map[string]int{"joined": 1, "restarted": 99, "crash_loop": 1})
 }
 
 func TestASlowRivalIsAConflictToo(t *testing.T) {

@@ -19,13 +19,13 @@ var noSlots = make([]uint32, 1)
 
 func (x *index) mask() uint32 { return uint32(len(x.slots) - 1) }
 
-func (x *index) hash(id string) uint32 { return uint32(maphash.String(x.seed, id)) }
+func (x *index) hash(r *record) uint32 { return uint32(maphash.Bytes(x.seed, r.body.id())) }
 
 // find returns the position of id in records, or -1.
 func (x *index) find(records []record, hash uint32, id string) int {
 	mask := x.mask()
 	for i := hash & mask; x.slots[i] != 0; i = (i + 1) & mask {
-		if slot := x.slots[i]; slot&^mask == hash&^mask && records[slot&mask-1].id == id {
+		if slot := x.slots[i]; slot&^mask == hash&^mask && string(records[slot&mask-1].body.id()) == id {
 			return int(slot&mask - 1)
 		}
 	}
@@ -67,7 +67,7 @@ func (x *index) rebuild(records []record) {
 }
 
 func (x *index) insert(records []record, pos int) {
-	hash, mask := x.hash(records[pos].id), x.mask()
+	hash, mask := x.hash(&records[pos]), x.mask()
 	i := hash & mask
 	for x.slots[i] != 0 {
 		i = (i + 1) & mask
@@ -78,13 +78,13 @@ func (x *index) insert(records []record, pos int) {
 // remove takes out the record at pos, which must still be there.
 func (x *index) remove(records []record, pos int) {
 	mask := x.mask()
-	hole := x.hash(records[pos].id) & mask
+	hole := x.hash(&records[pos]) & mask
 	for x.slots[hole]&mask != uint32(pos+1) {
 		hole = (hole + 1) & mask
 	}
 	// Pull back each later entry that the hole would cut off from its home.
 	for i := (hole + 1) & mask; x.slots[i] != 0; i = (i + 1) & mask {
-		home := x.hash(records[x.slots[i]&mask-1].id) & mask
+		home := x.hash(&records[x.slots[i]&mask-1]) & mask
 		if (i-home)&mask >= (i-hole)&mask {
 			x.slots[hole], hole = x.slots[i], i
 		}

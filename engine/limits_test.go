@@ -42,11 +42,6 @@ func TestBadBeatsAreRefusedCountedAndHarmless(t *testing.T) {
 		{engine.Beat{ID: "a\u009b"}, engine.ErrBadID, "control character"},
 		{engine.Beat{ID: "a\xff"}, engine.ErrBadID, "not UTF-8"},
 		{engine.Beat{ID: "a", Interval: 33 * 24 * time.Hour}, engine.ErrTooLarge, "32 days"},
-		{engine.Beat{ID: "a", Labels: numbered[string](17)}, engine.ErrTooLarge, "17 labels"},
-		{engine.Beat{ID: "a", Gauges: numbered[float64](17)}, engine.ErrTooLarge, "17 gauges"},
-		{engine.Beat{ID: "a", Labels: map[string]string{"k": long}}, engine.ErrTooLarge, `label "k"`},
-		{engine.Beat{ID: "a", Gauges: map[string]float64{long: 1}}, engine.ErrTooLarge, "gauge name"},
-		{engine.Beat{ID: "a", Labels: map[string]string{"": "v"}}, engine.ErrMalformed, "is empty"},
 		{engine.Beat{ID: "a", Stalled: -1}, engine.ErrMalformed, "negative"},
 	} {
 		testkit.ErrorIs(t, r.Observe(tc.beat), tc.err, tc.says)
@@ -54,11 +49,39 @@ func TestBadBeatsAreRefusedCountedAndHarmless(t *testing.T) {
 	r.probed("p").Refuse(errors.New("garbage"))
 
 	testkit.Equal(t, r.Streams(), before)
-	testkit.Equal(t, r.Stats().Refused, map[string]uint64{"bad_id": 5, "too_large": 5, "malformed": 3, "forbidden": 0, "table_full": 0})
-	testkit.Equal(t, strings.Count(log.String(), "\n"), 3)
+	testkit.Equal(t, r.Stats().Refused, map[string]uint64{"bad_id": 5, "too_large": 1, "malformed": 2, "forbidden": 0, "table_full": 0})
 	r.clk.Advance(time.Minute)
 	testkit.ErrorIs(t, r.Observe(engine.Beat{}), engine.ErrBadID)
-	testkit.Contains(t, log.String(), "not_logged=4")
+	r.Close()
+	testkit.Equal(t, strings.Count(log.String(), "\n"), 4)
+	testkit.Contains(t, log.String(), "not_logged=4", `id=a error="too large`)
+}
+
+func TestABadReadingCostsOnlyItself(t *testing.T) {
+	long := strings.Repeat("x", 257)
+	for _, tc := range []struct {
+		beat           engine.Beat
+		labels, gauges int
+		err            error
+		says           string
+	}{
+		{engine.Beat{Labels: numbered[string](17)}, 16, 0, engine.ErrTooLarge, "17 labels"},
+		{engine.Beat{Gauges: numbered[float64](17)}, 0, 16, engine.ErrTooLarge, "17 gauges"},
+		{engine.Beat{Labels: map[string]string{"k": long, "ok": ""}}, 1, 0, engine.ErrTooLarge, `label "k"`},
+		{engine.Beat{Labels: map[string]string{"k": "\xff", "ok": ""}}, 1, 0, engine.ErrMalformed, "not UTF-8"},
+		{engine.Beat{Labels: map[string]string{"": "v"}}, 0, 0, engine.ErrMalformed, "is empty"},
+		{engine.Beat{Gauges: map[string]float64{long: 1, "ok": 1}}, 0, 1, engine.ErrTooLarge, "gauge name"},
+		{engine.Beat{Gauges: map[string]float64{"loss": math.NaN()}}, 0, 0, engine.ErrMalformed, "finite"},
+	} {
+		r := newRig(t, coarse)
+		tc.beat.ID = "a"
+		for _, reply := range r.probed("p").Answer([]engine.Beat{tc.beat, tc.beat}, nil) {
+			testkit.Must(t, reply.Err)
+			testkit.ErrorIs(t, reply.Omitted, tc.err, tc.says)
+		}
+		r.want("0s a joined >alive")
+		testkit.Equal(t, []int{len(r.stream("a").Labels), len(r.stream("a").Gauges), int(r.Stats().Omitted)}, []int{tc.labels, tc.gauges, 2})
+	}
 }
 
 func TestALongerIntervalIsLoggedOnce(t *testing.T) {
@@ -113,16 +136,19 @@ func TestAFullTable(t *testing.T) {
 	r.want("0s left forgotten left>", "0s b joined >alive", "0s dead forgotten dead>", "0s c joined >alive")
 }
 
-func TestASteadyBeatDoesNotAllocate(t *testing.T) {
+func TestAWorkingBeatDoesNotAllocate(t *testing.T) {
 	r := newRig(t, engine.Config{})
 	src := r.probed("p")
 	batch := []engine.Beat{{
 		ID: "a", Incarnation: 1, Interval: sec, Activity: strings.Repeat("long", 100),
 		Labels: map[string]string{"owner": "ops"}, Gauges: map[string]float64{"queue": 3},
 	}}
+	steps := "a" + batch[0].Activity
 	allocs := testing.AllocsPerRun(100, func() {
 		batch[0].Seq++
 		batch[0].Progress++
+		batch[0].Gauges["queue"]++
+		batch[0].Activity = steps[batch[0].Seq%2:]
 		_ = src.Observe(batch[0])
 		_ = src.ObserveBatch(batch)
 	})

@@ -18,6 +18,8 @@ const (
 	modelTimeout    = 10
 	modelStuckBeats = 3
 	modelKeep       = 40
+	modelEvery      = 20 // the policy of a recurring stream
+	modelGrace      = 6
 )
 
 type model struct {
@@ -27,6 +29,7 @@ type model struct {
 	run     int // while blind, when the probes began to succeed
 	resumed int
 	streams map[string]*modelStream
+	news    map[string]int // failures and misses
 }
 
 type modelStream struct {
@@ -35,7 +38,14 @@ type modelStream struct {
 	incarnation, seq, progress uint64
 	count, declared            int
 	expected, delayed, still   bool
+	ended, recurring, missed   bool
+	due                        int
 }
+
+func (s *modelStream) beating() bool { return s.state == engine.Alive || s.state == engine.Stuck }
+
+// byPolicy reports whether the host's interval decides, and not the sender's.
+func (s *modelStream) byPolicy() bool { return s.recurring && (!s.beating() || s.declared == 0) }
 
 func (m *model) counted(from int) (n int) {
 	for t := from + 1; t <= m.now; t++ {
@@ -68,8 +78,17 @@ func (m *model) second(probeOK bool) {
 		}
 	}
 	for id, s := range m.streams {
+		if s.byPolicy() {
+			late := m.counted(s.due)
+			if !s.missed && !m.blind && late > modelGrace && (m.now-m.resumed > modelTimeout || late > 3*modelTimeout) {
+				m.set(s, engine.Dead)
+				s.missed = true
+				m.news["missed"]++
+			}
+			continue
+		}
 		if s.state == engine.Dead || s.state == engine.Left {
-			if !s.expected && m.now-s.since >= modelKeep {
+			if !s.expected && m.now-max(s.since, s.last) >= modelKeep {
 				delete(m.streams, id)
 			}
 			continue
@@ -86,15 +105,16 @@ func (m *model) second(probeOK bool) {
 
 func (m *model) beat(b engine.Beat) {
 	s := cmp.Or(m.streams[b.ID], &modelStream{})
-	if b.Incarnation == s.incarnation && b.Seq <= s.seq {
+	if b.Incarnation == s.incarnation && (b.Seq <= s.seq || s.ended) {
 		return
 	}
 	s.count++
+	s.ended, s.missed, s.due = b.Goodbye, false, m.now+modelEvery
 	if b.Progress != s.progress || b.Progress == 0 || b.Idle || b.Incarnation != s.incarnation || s.state == engine.Left {
 		s.count, s.moved, s.still = 0, m.now, false
 	}
 	declared, gap := int(b.Interval/sec), m.now-cmp.Or(m.streams[b.ID], &modelStream{last: m.now}).last
-	if s.delayed {
+	if s.delayed && b.Incarnation == s.incarnation {
 		s.delayed = 2*gap < declared
 	} else {
 		s.delayed = 0 < declared && declared < modelInterval && gap > modelInterval
@@ -104,6 +124,9 @@ func (m *model) beat(b engine.Beat) {
 	m.streams[b.ID] = s
 
 	interval := max(modelInterval, s.declared)
+	if s.recurring && declared == 0 {
+		interval = modelEvery
+	}
 	window := modelStuckBeats * interval
 	stalled, counts := int(b.Stalled/sec) >= window, s.count >= modelStuckBeats && !b.Waiting
 	if counts && !stalled && !b.Goodbye && !s.delayed && m.counted(s.moved) >= window-cmp.Or(s.declared, interval)/2 {
@@ -112,6 +135,7 @@ func (m *model) beat(b engine.Beat) {
 	switch {
 	case b.Goodbye && b.Error != "":
 		m.set(s, engine.Dead)
+		m.news["failed"]++
 	case b.Goodbye:
 		m.set(s, engine.Left)
 	case stalled || counts && s.still:
@@ -121,14 +145,15 @@ func (m *model) beat(b engine.Beat) {
 	}
 }
 
-func (m *model) expect(id string) {
-	if s := m.streams[id]; s == nil || s.state == engine.Left {
-		m.streams[id] = &modelStream{state: engine.Pending, since: m.now, last: m.now}
-		if s != nil {
-			m.streams[id].declared = s.declared
-		}
+func (m *model) expect(id string, recurring bool) {
+	s := cmp.Or(m.streams[id], &modelStream{})
+	if recurring && !s.recurring {
+		s.recurring, s.due = true, m.now+modelEvery
 	}
-	m.streams[id].expected = true
+	if s.state == 0 || s.state == engine.Left {
+		s.state, s.since, s.last, s.count, s.delayed = engine.Pending, m.now, m.now, 0, false
+	}
+	s.expected, m.streams[id] = true, s
 }
 
 func TestTheEngineAgreesWithTheModel(t *testing.T) {
@@ -140,7 +165,7 @@ func TestTheEngineAgreesWithTheModel(t *testing.T) {
 			}
 		})
 	}
-	for _, cause := range []string{"stuck", "recovered", "timeout", "revived", "restarted", "failed", "forgotten", "sighted"} {
+	for _, cause := range []string{"stuck", "recovered", "timeout", "revived", "restarted", "failed", "forgotten", "sighted", "missed"} {
 		if seen[cause] < 10 {
 			t.Errorf("the seeds gave only %d events with cause %s", seen[cause], cause)
 		}
@@ -153,13 +178,14 @@ func compareWithModel(t *testing.T, rng *rand.Rand) (events []engine.Event) {
 		StuckBeats: modelStuckBeats, KeepDead: modelKeep * sec, KeepLeft: modelKeep * sec,
 	})
 	p := r.probed("p")
-	m := &model{heard: map[int]bool{}, streams: map[string]*modelStream{}, resumed: -modelTimeout}
+	m := &model{heard: map[int]bool{}, streams: map[string]*modelStream{}, resumed: -modelTimeout, news: map[string]int{}}
 	oneIn := func(n int) bool { return rng.IntN(n) == 0 }
 
 	workers, silent := fleet(0, 5), make([]bool, 5)
 	for i := range workers {
 		workers[i].Incarnation, workers[i].Interval = 1, time.Duration(2*rng.IntN(4))*sec
 	}
+	ended := make([]bool, 5)
 	replayed := map[string]engine.State{}
 	for range 300 {
 		for i := range workers {
@@ -168,7 +194,7 @@ func compareWithModel(t *testing.T, rng *rand.Rand) (events []engine.Event) {
 				continue
 			}
 			w.Seq++
-			restarts := oneIn(40)
+			restarts := oneIn(40) || ended[i] && oneIn(3)
 			if restarts {
 				w.Incarnation, w.Seq = w.Incarnation+1, 1
 			}
@@ -187,15 +213,25 @@ func compareWithModel(t *testing.T, rng *rand.Rand) (events []engine.Event) {
 			if b.Seq > 3 && oneIn(10) {
 				b.Seq -= 2
 			}
+			ended[i] = b.Goodbye || ended[i] && !restarts
 			p.beat(b)
 			m.beat(b)
+			if m.streams[b.ID].beating() && oneIn(50) { // another run fails, and says so twice
+				other := engine.Beat{ID: b.ID, Incarnation: 1000 + rng.Uint64N(1<<50), Goodbye: true, Error: "oops"}
+				p.beat(other, other)
+				m.news["failed"]++
+			}
 			if oneIn(100) {
 				r.Forget(b.ID)
 				delete(m.streams, b.ID)
 			}
 			if oneIn(100) {
-				testkit.Must(t, r.Expect(b.ID))
-				m.expect(b.ID)
+				var policy []engine.ExpectOption
+				if oneIn(2) {
+					policy = append(policy, engine.WithInterval(modelEvery*sec), engine.WithGrace(modelGrace*sec))
+				}
+				testkit.Must(t, r.Expect(b.ID, policy...))
+				m.expect(b.ID, policy != nil)
 			}
 		}
 		p.down = oneIn(40) || p.down && !oneIn(4)
@@ -217,5 +253,7 @@ func compareWithModel(t *testing.T, rng *rand.Rand) (events []engine.Event) {
 			}
 		}
 	}
+	counts := countCauses(events)
+	testkit.Equal(t, []int{counts["failed"], counts["missed"]}, []int{m.news["failed"], m.news["missed"]})
 	return events
 }

@@ -2,109 +2,118 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
-
-	"github.com/vitals/vitals/internal/refusal"
 )
 
-// A Reply is the engine's answer to one beat.
-type Reply struct {
-	// State is the stream's state after the beat, unless it was refused.
-	State State
-	// Err is why the beat was refused, or nil.
-	Err error
-}
-
 // Observe takes one beat that came by no transport. See [Source.Observe].
-func (e *Engine) Observe(b Beat) error { return e.direct.Observe(b) }
+func (e *Engine) Observe(b Beat) error { return e.observe(e.direct, nil, &b, e.moment(), nil) }
 
-func (e *Engine) observe(src *Source, b *Beat, m moment) Reply {
-	if e.closed.Load() {
-		return Reply{Err: errEngineClosed}
+// observe takes a beat from src or, if conn is not nil, from that connection of it. It
+// fills in reply, unless that is nil.
+func (e *Engine) observe(src *Source, conn *Conn, b *Beat, m moment, reply *Reply) error {
+	if e.closed.Load() || src.closed.Load() {
+		return src.checkOpen()
 	}
-	if src.closed.Load() {
-		return Reply{Err: fmt.Errorf("source %s: %w", src.name, ErrClosed)}
-	}
-
+	rd := reading{source: src}
 	s, pos := e.table.lock(b.ID)
-	// What the table already holds is valid, so a beat that repeats it needs few checks.
-	if pos < 0 || !s.records[pos].hasDetail(b) || b.checkDurations() != nil {
+	if pos < 0 || !rd.match(s.records[pos].description, b) || !b.durationsInRange() || len(b.Stalls) > 0 {
+		// The beat has something that the table lacks, which must be checked first.
 		s.mu.Unlock()
-		clean := *b
-		b = &clean
-		var err error
-		if s, pos, err = e.admit(b, m.now); err != nil {
-			src.Refuse(err)
-			return Reply{Err: err}
+		clean, err := b.Normalize()
+		if err == nil && conn != nil {
+			s, pos = e.table.lock(b.ID)
+		} else if err == nil {
+			s, pos, err = e.admit(b.ID, m, true)
 		}
+		if err != nil {
+			src.RefuseFor(b.ID, err)
+			return err
+		}
+		if b = &clean; pos >= 0 {
+			if r := &s.records[pos]; r.state != 0 && e.overBudget() {
+				e.economize(r, b)
+			}
+			rd.read(s.records[pos].description, b)
+		}
+	}
+	if conn != nil && (pos < 0 || s.records[pos].details().conn != conn) {
+		s.mu.Unlock()
+		return context.Cause(conn.ctx)
 	}
 
 	r := &s.records[pos]
 	m.now = max(m.now, r.last) // the clock was read before the lock was won
-	was, before := standingOf(r), markOf(r)
-	c, fresh := e.rules.observe(r, b, src, m)
-	s.tally.count(&e.rules, before, r, b, fresh, m)
-	if c.cause != 0 || r.source != was.source {
-		e.commit(s, pos, was, c, m.now)
+	was := *r
+	news, fresh := e.rules.observe(r, b, &rd, m)
+	s.tally.count(&was, r, b, fresh, m)
+	slow := false
+	if news != nil || r.detail != was.detail || r.description != was.description || r.source != was.source ||
+		cap(r.body) != cap(was.body) || r.flags.has(flagStarted) || was.flags.has(flagUnheard) {
+		slow = r.declared() > src.class.interval && !r.flags.has(flagWarned)
+		r.flags |= flagWarned.when(slow)
+		e.commit(s, pos, &was, m, news...)
 	}
-
-	state, interval := r.state, e.rules.intervalOf(r)
-	warn := interval > e.cfg.Interval && r.declared != 0 && !r.flags.has(flagWarned)
-	if warn {
-		r.flags |= flagWarned
+	if reply != nil {
+		r.answer(reply, b, m)
 	}
+	declared := r.declared()
 	s.mu.Unlock()
 
-	if warn {
-		e.warnInterval(b.ID, interval)
+	if slow {
+		e.warnInterval(b.ID, declared, src.class.interval)
 	}
-	return Reply{State: state}
+	if b.Omitted != nil {
+		src.omit(b.ID, b.Omitted)
+	}
+	return nil
 }
 
-// admit normalizes b, and is then table.lock for an id that must have a record. A new
-// one has state zero, and the caller must give it a state and commit it before unlocking.
-func (e *Engine) admit(b *Beat, now instant) (*shard, int, error) {
+// admit is table.lock for an id that must have a record. A new one has state zero, and
+// the caller must give it a state and commit it before unlocking. With budgeted false,
+// only MaxStreams limits the table.
+func (e *Engine) admit(id string, m moment, budgeted bool) (*shard, int, error) {
 	if e.closed.Load() {
 		return nil, 0, errEngineClosed
 	}
-	clean, err := b.Normalize()
-	if err != nil {
+	if err := checkID(id); err != nil {
 		return nil, 0, err
 	}
-	for *b = clean; ; {
-		s, pos := e.table.lock(b.ID)
+	for {
+		s, pos := e.table.lock(id)
 		if pos >= 0 {
 			return s, pos, nil
 		}
-		if e.table.size.Add(1) <= int64(e.cfg.MaxStreams) {
-			return s, s.add(record{id: strings.Clone(b.ID), source: e.none, last: now, moved: now, flags: flagUnheard}), nil
+		crowded, heavy := e.table.size.Add(1) > int64(e.cfg.MaxStreams), budgeted && e.overBudget()
+		if !crowded && !heavy {
+			return s, s.add(record{body: newBody(id), source: e.none, last: m.now, moved: m.now, flags: flagUnheard}), nil
 		}
 		e.table.size.Add(-1)
 		s.mu.Unlock()
-		if !e.evict(now) {
-			return nil, 0, fmt.Errorf("%w: no room for %q among %d streams", ErrFull, b.ID, e.cfg.MaxStreams)
+		switch {
+		case e.evict(m.now):
+		case crowded:
+			return nil, 0, fmt.Errorf("%w: no room for %q among %d streams", ErrFull, id, e.cfg.MaxStreams)
+		default:
+			return nil, 0, e.noRoom("the new id", id)
 		}
 	}
 }
 
-// Refuse counts and logs input that the transport could not make a beat of. The
-// reason is the one of [ErrBadID], [ErrTooLarge] and [ErrForbidden] that err
-// wraps, or else [ErrMalformed].
-func (s *Source) Refuse(err error) {
-	e := s.engine
-	r := &e.refusals[slices.Index(refusal.Names[:], cmp.Or(refusal.Name(err), refusal.Name(ErrMalformed)))]
-	r.count.Add(1)
-	if skipped, ok := r.log.Allow(e.cfg.Clock.Now()); ok {
-		e.cfg.Logger.Warn("vitals: refused a beat", "source", s.name, "error", err, "not_logged", skipped)
+func (e *Engine) warnInterval(id string, declared, interval time.Duration) {
+	if skipped, ok := e.intervalLog.Allow(e.cfg.Clock.Now()); ok {
+		e.cfg.Logger.Warn("vitals: a stream beats less often than the engine's interval, so its windows are longer",
+			"id", id, "declared", declared, "interval", interval, "not_logged", skipped)
 	}
 }
 
-func (e *Engine) warnInterval(id string, interval time.Duration) {
-	if skipped, ok := e.intervalLog.Allow(e.cfg.Clock.Now()); ok {
-		e.cfg.Logger.Warn("vitals: a stream beats less often than the engine's interval, so its windows are longer",
-			"id", id, "declared", interval, "interval", e.cfg.Interval, "not_logged", skipped)
+func (s *Source) checkOpen() error {
+	switch {
+	case s.engine.closed.Load():
+		return errEngineClosed
+	case s.closed.Load():
+		return fmt.Errorf("source %s: %w", cmp.Or(s.name, engineName), ErrClosed)
 	}
+	return nil
 }

@@ -46,7 +46,7 @@ func (t *table) prefetch(beats []Beat) {
 	}
 	for _, r := range records[:n] {
 		if r != nil {
-			sum += uint64(r.id[0]) + uint64(r.state) // a record spans two cache lines
+			sum += uint64(r.body[0]) + uint64(r.state) // a record spans two cache lines
 		}
 	}
 	for _, s := range shards[:n] {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +15,7 @@ func (e *Engine) Stream(id string) (Stream, bool) {
 	if pos < 0 {
 		return Stream{}, false
 	}
-	return e.streamAt(&s.records[pos], m), true
+	return s.records[pos].exportAt(m), true
 }
 
 // Streams returns every stream, in order of id.
@@ -26,8 +27,14 @@ type Query struct {
 	States []State
 	// Labels must all be on a stream, with these values.
 	Labels map[string]string
-	// Text must be part of the id or activity, in any case.
+	// Text must be part of the id, the activity, the error or a label written as
+	// name=value, in any case.
 	Text string
+	// Late picks the streams that are awaited and have missed a beat.
+	Late bool
+	// RareSince, unless zero, picks the streams whose timeout is longer than the
+	// engine's, and that have beaten after this time.
+	RareSince time.Time
 	// After picks ids that sort after it: give the last id of the page before.
 	After string
 	// Limit, if positive, is the most streams to return.
@@ -37,19 +44,16 @@ type Query struct {
 // Find returns the streams that q picks, in order of id. It reads the whole
 // table, a little at a time, while beats go on.
 func (e *Engine) Find(q Query) []Stream {
-	q.Text = strings.ToLower(q.Text)
-	m := e.moment()
+	f := e.newFilter(q)
 	var found []record
-	before := "" // once a page is full, no id from this one on can be on it
 	trim := func() {
 		slices.SortFunc(found, byID)
 		if q.Limit > 0 && len(found) > q.Limit {
-			before, found = found[q.Limit].id, found[:q.Limit]
+			f.before, found = found[q.Limit].id(), found[:q.Limit]
 		}
 	}
 	for i := range e.table.shards {
-		found = append(found, e.table.shards[i].pick(func(r *record) bool { return q.picks(r, before) })...)
-		if q.Limit > 0 && len(found)/2 > q.Limit {
+		if found = append(found, e.table.shards[i].pick(f.picks)...); q.Limit > 0 && len(found)/2 > q.Limit {
 			trim()
 		}
 	}
@@ -57,54 +61,91 @@ func (e *Engine) Find(q Query) []Stream {
 
 	streams := make([]Stream, len(found))
 	for i := range found {
-		streams[i] = e.streamAt(&found[i], m)
+		streams[i] = found[i].exportAt(f.moment)
 	}
 	return streams
 }
 
-func (q *Query) picks(r *record, before string) bool {
-	if len(q.States) > 0 && !slices.Contains(q.States, r.state) || before != "" && r.id >= before || r.id <= q.After {
-		return false
-	}
-	if len(q.Labels) > 0 {
-		matched := 0
-		for _, p := range r.details().labels {
-			if v, ok := q.Labels[p.name]; ok && v == p.value {
-				matched++
+// Count returns how many streams q picks in each state, whatever its Limit.
+func (e *Engine) Count(q Query) map[State]int {
+	f := e.newFilter(q)
+	var counts stateCounts
+	e.table.each(func(s *shard) {
+		for i := range s.records {
+			if r := &s.records[i]; f.picks(r) {
+				counts[r.state]++
 			}
 		}
-		if matched < len(q.Labels) {
+	})
+	return counts.toMap()
+}
+
+// A filter is a query in progress.
+type filter struct {
+	Query
+	moment  moment
+	timeout time.Duration // the engine's
+	before  string        // once a page is full, no id from this one on can be on it
+	text    []byte        // the query's, in lower case
+	scratch []byte
+}
+
+func (e *Engine) newFilter(q Query) *filter {
+	return &filter{Query: q, moment: e.moment(), timeout: e.cfg.Timeout, text: []byte(strings.ToLower(q.Text))}
+}
+
+// picks makes the cheap tests first: the id and the text are not in the record itself.
+func (f *filter) picks(r *record) bool {
+	switch {
+	case len(f.States) > 0 && !slices.Contains(f.States, r.state),
+		f.Late && !f.late(r),
+		!f.RareSince.IsZero() && !f.rare(r),
+		f.before != "" && string(r.body.id()) >= f.before,
+		f.After != "" && string(r.body.id()) <= f.After:
+		return false
+	}
+	for name, want := range f.Labels {
+		if value, ok := r.label(name); !ok || value != want {
 			return false
 		}
 	}
-	return q.Text == "" ||
-		strings.Contains(strings.ToLower(r.id), q.Text) || strings.Contains(strings.ToLower(r.activity), q.Text)
+	return f.Text == "" || f.mentions(r)
 }
 
-// streamAt is streamOf with the silence filled in.
-func (e *Engine) streamAt(r *record, m moment) Stream {
-	st := e.streamOf(r)
-	if r.state.live() {
-		st.Silence = m.history(r.source).Silence(r.last, m.now).Truncate(time.Millisecond)
+func (f *filter) late(r *record) bool {
+	m, interval := f.moment, r.interval()
+	after := interval + interval/2
+	if m.now-r.last <= interval || !r.awaited() {
+		return false
 	}
-	return st
+	return m.history(r.source).Silence(r.last, m.now) > min(after, r.timeout(m))
 }
 
-func (e *Engine) streamOf(r *record) Stream {
-	d := r.details()
-	st := Stream{
-		ID: r.id, State: r.state, Cause: r.cause, Since: e.wall(r.since), Rev: r.rev,
-		Mass: r.flags.has(flagMass), Expected: r.flags.has(flagExpected), Source: r.source.name,
-		StuckCount: int(r.stuckCount),
-		Interval:   e.rules.intervalOf(r), Timeout: e.rules.timeoutOf(r), Declared: r.declared,
-		Incarnation: r.incarnation, Seq: r.seq, Progress: r.progress, Activity: r.activity,
-		Idle: r.flags.has(flagIdle), Waiting: r.flags.has(flagWaiting), Stalled: r.stalled,
-		Error: d.err, Labels: toMap(d.labels), Gauges: toMap(d.gauges),
+func (f *filter) rare(r *record) bool {
+	return !r.flags.has(flagUnheard) && r.timeout(f.moment) > f.timeout && f.moment.time(r.last).After(f.RareSince)
+}
+
+func (r *record) label(name string) (string, bool) {
+	if p := r.details().policy; p != nil {
+		if value, ok := p.labels.get(name); ok {
+			return value, true
+		}
 	}
-	if d.past != nil {
-		st.LastBeat, st.LastProgress = d.past.lastBeat, d.past.lastProgress
-	} else if !r.flags.has(flagUnheard) {
-		st.LastBeat, st.LastProgress = e.wall(r.last), e.wall(r.moved)
+	return r.description.traits().labels.get(name)
+}
+
+func (f *filter) mentions(r *record) bool {
+	all := append(append(f.scratch[:0], r.body.id()...), 0)
+	all = append(append(all, r.body.activity()...), 0)
+	all = append(all, r.details().err...)
+	hosts := r.details().policy.orZero().labels
+	for i, list := range [...]labels{hosts, r.description.traits().labels} {
+		for name, value := range list.all() {
+			if _, hidden := hosts.get(name); i == 0 || !hidden {
+				all = append(append(append(append(all, 0), name...), '='), value...)
+			}
+		}
 	}
-	return st
+	f.scratch = all
+	return bytes.Contains(bytes.ToLower(all), f.text)
 }

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/fnv"
-	"strconv"
+	"hash/crc32"
 	"strings"
 
 	"github.com/vitals/vitals/engine/internal/ledger"
@@ -14,7 +13,9 @@ import (
 // ReaderConfig says where a [Reader] starts. With the zero value, or a place that the
 // ledger does not hold, it starts with a snapshot.
 type ReaderConfig struct {
-	// Cursor starts after the place that [Reader.Cursor] named.
+	// Cursor starts after the place that [Reader.Cursor] named. With the cursor of
+	// an earlier engine, the reader first gives all of this one's events that the
+	// ledger holds, and then a snapshot.
 	Cursor string
 	// SinceRev, if there is no Cursor, starts after that revision. Zero is the
 	// engine's start.
@@ -28,10 +29,12 @@ type ReaderConfig struct {
 // served by [Engine.Subscribe]. A Reader needs no closing, cannot slow the engine, and
 // is for one goroutine at a time.
 type Reader struct {
-	engine *Engine
-	at     ledger.Place
-	behind bool               // what follows at is lost, so a snapshot comes next
-	keep   func(*record) bool // picks the streams of a snapshot; nil for none
+	engine   *Engine
+	at       ledger.Place
+	placed   bool               // its user knows all up to at
+	replayTo uint64             // unless zero, a snapshot is owed once this revision has been given
+	behind   bool               // what follows at is lost, so a snapshot comes next
+	keep     func(*record) bool // picks the streams of a snapshot; nil for none
 }
 
 // An Update is a run of events or, for a reader that has fallen behind the ledger, a
@@ -50,29 +53,57 @@ func (e *Engine) NewReader(cfg ReaderConfig) *Reader {
 	if !cfg.OmitStreams {
 		r.keep = func(*record) bool { return true }
 	}
-	digits, _, _ := strings.Cut(cfg.Cursor, "-")
-	rev, err := strconv.ParseUint(digits, 16, 64)
-	placed := err == nil && cfg.Cursor == r.Cursor(rev)
+	c, ok := parseCursor(cfg.Cursor)
 	if cfg.Cursor == "" && cfg.SinceRev != nil {
-		rev, placed = *cfg.SinceRev, true
+		c, ok = cursor{rev: *cfg.SinceRev, life: e.life}, true
 	}
-	if placed {
-		r.at, placed = e.ledger.Seek(rev)
+	held := false
+	switch {
+	case ok && c.life == e.life:
+		if r.at, held = e.ledger.Seek(c.rev); !held {
+			r.at.Rev = c.rev
+		}
+	case ok:
+		r.at, held, c.replaying = e.ledger.Floor(), true, true
 	}
-	r.behind = !placed
+	if c.replaying {
+		r.replayTo = e.Rev()
+	}
+	r.placed, r.behind = ok, !held || c.replaying && r.at.Rev >= r.replayTo
 	return r
 }
 
-// Cursor names the place after a revision, for a later reader to start at. No other
-// engine takes it for one of its own, even if it is damaged.
+// A cursor is a place in one engine's ledger, as text that a remote reader can keep.
+type cursor struct {
+	rev, life uint64
+	replaying bool // its holder has yet to get a snapshot of this life
+}
+
+// String ends in a checksum, so that a damaged cursor cannot pass for another.
+func (c cursor) String() string {
+	text := fmt.Sprintf("%x-%x-", c.rev, c.life)
+	if c.replaying {
+		text += "r"
+	}
+	return fmt.Sprintf("%s%08x", text, crc32.ChecksumIEEE([]byte(text)))
+}
+
+func parseCursor(text string) (c cursor, ok bool) {
+	c.replaying = strings.Contains(text, "r")
+	if _, err := fmt.Sscanf(text, "%x-%x-", &c.rev, &c.life); err != nil || c.String() != text {
+		return cursor{}, false
+	}
+	return c, true
+}
+
+// Cursor names the place after a revision that the reader has just given, for a later
+// reader to start at.
 func (r *Reader) Cursor(rev uint64) string {
-	seal := fnv.New64a()
-	fmt.Fprint(seal, r.engine.life, rev)
-	return fmt.Sprintf("%x-%016x", rev, seal.Sum64())
+	return cursor{rev, r.engine.life, r.replayTo != 0}.String()
 }
 
 // Behind reports whether the reader is known to need a snapshot.
-func (r *Reader) Behind() bool { return r.behind }
+func (r *Reader) Behind() bool { return r.behind || r.replayTo != 0 }
 
 // Next returns the next update, of at most 256 events, and waits if there is none yet.
 // Only when nothing is ready does it return ctx's error, or [ErrClosed].
@@ -84,7 +115,9 @@ func (r *Reader) Next(ctx context.Context) (Update, error) {
 			if en == nil {
 				break
 			}
-			u.Events = append(u.Events, r.engine.eventOf(en.Rev, &en.Value))
+			if r.replayTo == 0 || en.Value.cause != CauseRestored {
+				u.Events = append(u.Events, r.engine.eventOf(en.Rev, &en.Value))
+			}
 		}
 		switch {
 		case u.Events != nil:
@@ -104,7 +137,7 @@ func (r *Reader) step() *ledger.Entry[entry] {
 	}
 	en, held := r.engine.ledger.After(r.at)
 	if r.behind = !held; en != nil {
-		r.at = en.Place
+		r.at, r.behind = en.Place, en.Rev == r.replayTo
 	}
 	return en
 }
@@ -112,6 +145,9 @@ func (r *Reader) step() *ledger.Entry[entry] {
 // catchUp copies the table, and moves the reader to the place of that copy.
 func (r *Reader) catchUp() tableCopy {
 	c := r.engine.copyTable(r.keep)
-	r.at, r.behind = c.at, false
+	if r.placed {
+		c.findMissed(r.engine, r.at.Rev)
+	}
+	r.at, r.placed, r.behind, r.replayTo = c.at, true, false, 0
 	return c
 }

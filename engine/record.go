@@ -1,7 +1,8 @@
 package engine
 
 import (
-	"strings"
+	"bytes"
+	"slices"
 	"time"
 
 	"github.com/vitals/vitals/engine/internal/coverage"
@@ -12,76 +13,130 @@ type instant = coverage.Instant
 
 const never = coverage.Never
 
-// A record is a stream as the table holds it. Millions exist, so it is kept to
-// two cache lines, with all that most streams lack behind detail. A copy by
-// value is a snapshot: nothing it points to changes, rivalry aside.
+// A record is a stream as the table holds it. Millions exist, so it is kept to two
+// cache lines, with all that most streams lack behind detail. Nothing that it points
+// to ever changes, except its body.
 type record struct {
-	id          string
-	last        instant // the last beat; for an unheard stream, when it was added
+	body        body
+	last        instant // its silence counts from here: the last beat, unless it is unheard
 	moved       instant // the last beat that reset stuckCount
 	progress    uint64
 	incarnation uint64
 	seq         uint64
+
 	source      *Source // never nil
+	description description
+	detail      *detail
+	stalled     time.Duration
+	flags       flags
+	stuckCount  uint16
+	state       State
+	cause       Cause
 
-	activity   string
-	declared   time.Duration
-	stalled    time.Duration
-	detail     *detail
-	stuckCount uint32
-	state      State
-	cause      Cause
-	flags      flags
-
-	// A steady beat reads neither of these, so they come last.
-	since instant // the last change of state
-	rev   uint64  // and its revision
+	// An ordinary beat reads none of these, so they come last.
+	since    instant // the last change of state
+	rev      uint64  // and its revision
+	pastBeat instant // with flagPast, its last beat in an earlier engine
 }
 
-func byID(a, b record) int { return strings.Compare(a.id, b.id) }
+// clone returns a copy that later beats leave alone.
+func (r *record) clone() record {
+	c := *r
+	c.body = slices.Clone(r.body)
+	return c
+}
 
-type flags uint16
+func (r *record) id() string              { return string(r.body.id()) }
+func (r *record) declared() time.Duration { return r.description.traits().declared }
+
+func byID(a, b record) int { return bytes.Compare(a.body.id(), b.body.id()) }
+
+type flags uint32
 
 const (
-	flagIdle     flags = 1 << iota
-	flagWaiting        // as in Beat
-	flagStill          // progress has stood still for the stuck window
-	flagDelayed        // the last beat seems to have been held up on its way
-	flagUnheard        // no beat in this engine's life
-	flagExpected       // never evicted
-	flagMass           // died in a mass silence
-	flagRestored       // the state is the one that Restore brought back
-	flagWarned         // its long interval has been logged
+	// These repeat the last beat.
+	flagIdle flags = 1 << iota
+	flagBusy
+	flagWaiting
+	flagStarted
+	flagReplies
+	flagBacksOff
+
+	// These belong to the run.
+	flagEnded    // it has said goodbye under its own incarnation
+	flagWasDead  // its silence was once taken for death
+	flagSaysBusy // it has said Busy, so a beat without that is idle
+	flagStill    // its progress has stood still for the stuck window
+	flagDelayed  // its last beat seems to have been held up on its way
+	flagLoneBeat // it died after the very beat that had made it alive
+
+	// These belong to the stream.
+	flagExpected  // never evicted
+	flagMass      // died in a mass silence
+	flagCrashLoop // its runs keep ending without a goodbye
+	flagConflict  // several runs beat for it
+	flagWarned    // its long interval has been logged
+	flagRestored  // the state is the one that Restore brought back
+	flagUnheard   // no beat in this engine's life, or since it became Pending
+	flagPast      // unheard, but an earlier engine heard it
+	flagStale     // and may have heard more than was stored
+
+	beatFlags   = flagIdle | flagBusy | flagWaiting | flagStarted | flagReplies | flagBacksOff
+	runFlags    = flagEnded | flagWasDead | flagSaysBusy | flagStill | flagDelayed | flagLoneBeat
+	streamFlags = flagExpected | flagCrashLoop | flagConflict | flagWarned | flagRestored
 )
 
 func (f flags) has(bits flags) bool { return f&bits != 0 }
 
-func (f *flags) set(bits flags, on bool) {
-	*f &^= bits
+func (f *flags) set(bits flags, on bool) { *f = *f&^bits | bits.when(on) }
+
+func (f flags) when(on bool) flags {
 	if on {
-		*f |= bits
+		return f
 	}
+	return 0
 }
 
 // A detail holds a record's rare fields. It is replaced, never modified, so
 // that events and snapshots can share it.
 type detail struct {
-	labels   []pair[string]
-	gauges   []pair[float64]
-	err      string
-	past     *past
+	runDetail
+
+	// What the host has set.
+	policy     *policy
+	mutedUntil wallTime
+	cancels    []Cancellation // not yet acknowledged
+	conn       *Conn
+
+	rivalry *rivalry
+
+	// For readers that fall behind the ledger.
 	takeover takeover
-	rivalry  *rivalry // mutable: only for the record in the table, under its lock
+	badNews  *badNews
 }
 
-// A takeover is a stream's last change of incarnation, for subscriptions that missed it.
+// A runDetail is the part of a detail that the next beat replaces.
+type runDetail struct {
+	err     string
+	failed  bool    // err came with a goodbye
+	stalls  []Stall // those that count
+	refusal string  // why its messages have not been taken since the last beat
+	past    *past
+}
+
+// A takeover is a stream's last change of incarnation.
 type takeover struct{ replaced, rev uint64 }
 
-// past is what Restore knew of a stream. It holds until the next beat.
-type past struct {
-	lastBeat, lastProgress time.Time
-	interval               time.Duration
+// BadNews is a stream's last trouble of a kind that its state may not show for long.
+type badNews struct {
+	change
+	at  instant
+	rev uint64
 }
+
+// Past is a restored stream's timing, if that was longer than this engine would give
+// it. It holds until the next beat shows which source the stream belongs to.
+type past struct{ interval, timeout time.Duration }
 
 var noDetail detail
 
@@ -99,76 +154,15 @@ func (r *record) edit() *detail {
 	return r.detail
 }
 
-// hasDetail reports whether the record already has the labels, gauges and error
-// of b, which is the steady case.
-func (r *record) hasDetail(b *Beat) bool {
-	if r.detail == nil {
-		return len(b.Labels) == 0 && len(b.Gauges) == 0 && b.Error == ""
-	}
-	d := r.detail
-	return d.past == nil && d.err == b.Error && samePairs(d.gauges, b.Gauges) &&
-		(len(b.Labels) == 0 || samePairs(d.labels, b.Labels))
-}
-
-// setDetail stores the labels, gauges and error of b, which must be normalized,
-// and reports whether the labels changed.
-func (r *record) setDetail(b *Beat) (relabelled bool) {
-	d := r.edit()
-	d.past = nil
-	d.err = keepText(d.err, b.Error)
-	if !samePairs(d.gauges, b.Gauges) {
-		d.gauges = toPairs(b.Gauges)
-	}
-	if relabelled = len(b.Labels) > 0 && !samePairs(d.labels, b.Labels); relabelled {
-		d.labels = toPairs(b.Labels)
-	}
-	if d.labels == nil && d.gauges == nil && d.err == "" && d.rivalry == nil {
+// tidy drops a detail that has nothing left in it.
+func (r *record) tidy() {
+	if d := r.detail; d != nil && d.equal("", false) && d.policy == nil && d.mutedUntil == 0 && len(d.cancels) == 0 &&
+		d.conn == nil && d.rivalry == nil && d.badNews == nil {
 		r.detail = nil
 	}
-	return relabelled
 }
 
-// A pair is a map entry. A few pairs take a fraction of a small map's memory,
-// and compare faster.
-type pair[V string | float64] struct {
-	name  string
-	value V
-}
-
-// toPairs copies the text too, which may be part of a larger buffer.
-func toPairs[V string | float64](m map[string]V) []pair[V] {
-	if len(m) == 0 {
-		return nil
-	}
-	pairs := make([]pair[V], 0, len(m))
-	for name, value := range m {
-		if text, ok := any(&value).(*string); ok {
-			*text = strings.Clone(*text)
-		}
-		pairs = append(pairs, pair[V]{strings.Clone(name), value})
-	}
-	return pairs
-}
-
-func toMap[V string | float64](pairs []pair[V]) map[string]V {
-	if len(pairs) == 0 {
-		return nil
-	}
-	m := make(map[string]V, len(pairs))
-	for _, p := range pairs {
-		m[p.name] = p.value
-	}
-	return m
-}
-
-func samePairs[V string | float64](pairs []pair[V], m map[string]V) bool {
-	if len(pairs) != len(m) {
-		return false
-	}
-	for _, p := range pairs {
-		if v, ok := m[p.name]; !ok || v != p.value {
-			return false
-		}
-	}
-	return true
+// equal reports whether d holds the given error and nothing else.
+func (d *runDetail) equal(err string, failed bool) bool {
+	return d.err == err && d.failed == failed && d.stalls == nil && d.refusal == "" && d.past == nil
 }

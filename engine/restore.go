@@ -1,10 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"time"
+
+	"github.com/vitals/vitals/internal/cronlink"
 )
 
 // Restore brings back streams that an earlier engine's Streams or events gave.
@@ -35,7 +39,7 @@ func (e *Engine) restoreAll(streams []Stream, overrule bool) error {
 		floor = max(floor, min(streams[i].Rev, math.MaxInt64)+margin)
 	}
 	e.ledger.SkipTo(floor)
-	e.coverage.Interrupt("the table was restored")
+	e.coverage.Interrupt("the table was restored", 0)
 
 	var errs []error
 	for i := range streams {
@@ -47,74 +51,210 @@ func (e *Engine) restoreAll(streams []Stream, overrule bool) error {
 }
 
 func (e *Engine) restore(st *Stream, overrule bool) error {
-	if st.State < Pending || st.State > Left || st.Interval < 0 || st.Interval > MaxInterval {
-		return fmt.Errorf("%w: stream %.64q has state %q and interval %v", ErrMalformed, st.ID, st.State, st.Interval)
+	m := e.moment()
+	stored, err := e.recordOf(st, m)
+	if err != nil {
+		return err
 	}
-	b := Beat{
-		ID: st.ID, Interval: st.Declared, Stalled: st.Stalled,
-		Activity: st.Activity, Error: st.Error, Labels: st.Labels, Gauges: st.Gauges,
-	}
-	now := e.now()
-	s, pos, err := e.admit(&b, now)
+	// What was once admitted is not refused for its size, or it would be lost.
+	s, pos, err := e.admit(st.ID, m, false)
 	if err != nil {
 		return err
 	}
 	defer s.mu.Unlock()
 
 	r := &s.records[pos]
-	was, stored, c := standingOf(r), e.recordOf(st, &b, now), change{cause: CauseRestored}
+	was, c := *r, change{cause: CauseRestored}
 	if r.state == 0 || overrule {
-		stored.id = r.id
+		stored.keepLocal(r)
 		*r = stored
 	} else {
-		c = r.complete(&stored)
+		c = r.complete(&stored, m)
 	}
-	e.commit(s, pos, was, c, now)
+	e.commit(s, pos, &was, m, listOf(c)...)
 	return nil
 }
 
-// recordOf returns the record of a stored stream, whose text b has in checked form.
-func (e *Engine) recordOf(st *Stream, b *Beat, now instant) record {
+// keepLocal carries over from held what cannot be stored.
+func (r *record) keepLocal(held *record) {
+	if conn := held.details().conn; conn != nil {
+		r.edit().conn = conn
+	}
+	if p, old := r.details().policy, held.details().policy; p != nil && p.scheduled && p.cron == "" && old != nil {
+		p.schedule = old.schedule // r is not shared yet
+	}
+}
+
+// recordOf returns the record of a stored stream.
+func (e *Engine) recordOf(st *Stream, m moment) (record, error) {
+	if st.State < Pending || st.State > Left || st.Interval < 0 || st.Interval > MaxInterval {
+		return record{}, fmt.Errorf("%w: stream %.64q has state %q and interval %v", ErrMalformed, st.ID, st.State, st.Interval)
+	}
+	own := st.Labels
+	if len(st.Policy.Labels) > 0 {
+		own = maps.Clone(own)
+		maps.DeleteFunc(own, func(name, _ string) bool { _, hosts := st.Policy.Labels[name]; return hosts })
+	}
+	b, err := Beat{
+		ID: st.ID, Interval: st.Declared, Stalled: st.Stalled, Stalls: st.Stalls,
+		Activity: st.Activity, Error: st.Error, Path: st.Path, Labels: own, Gauges: st.Gauges,
+	}.Normalize()
+	if err != nil {
+		return record{}, err
+	}
+
 	instantOf := func(t time.Time) instant {
 		if t.IsZero() {
-			return now
+			return m.now
 		}
-		return now - min(max(e.wall(now).Sub(t), 0), century)
+		return m.instant(wallTimeOf(t))
 	}
 	r := record{
-		state: st.State, cause: st.Cause, rev: st.Rev, since: instantOf(st.Since), source: e.none,
-		last: now - min(max(st.Silence, 0), 3*MaxInterval), moved: now,
-		incarnation: st.Incarnation, seq: st.Seq, progress: st.Progress,
-		stuckCount: uint32(min(max(st.StuckCount, 0), math.MaxInt32)),
-		declared:   b.Interval, stalled: b.Stalled, activity: keepText("", b.Activity),
-		flags: flagUnheard | flagRestored,
+		body: newBody(st.ID), state: st.State, cause: st.Cause, rev: st.Rev, since: min(instantOf(st.Since), m.now),
+		last: m.now - min(max(st.Silence, 0), century), moved: instantOf(st.LastProgress), pastBeat: instantOf(st.LastBeat),
+		incarnation: st.Incarnation, seq: st.Seq, progress: st.Progress, stalled: b.Stalled,
+		stuckCount: uint16(min(max(st.StuckCount, 0), math.MaxUint16)), flags: flagUnheard | flagRestored,
 	}
-	r.flags.set(flagIdle, st.Idle)
-	r.flags.set(flagWaiting, st.Waiting)
-	r.flags.set(flagExpected, st.Expected)
-	r.flags.set(flagMass, st.Mass)
+	for _, f := range st.flagFields() {
+		r.flags |= f.flag.when(*f.field)
+	}
+	r.flags |= flagSaysBusy.when(st.Busy) | flagPast.when(!st.LastBeat.IsZero()) | flagStale.when(st.State.beating())
+	rd := reading{source: e.none}
+	rd.read(description{}, &b)
+	r.takeText(&b, &rd)
 	if st.State == Stuck {
 		// It must not seem to recover just because the engine has forgotten why.
 		r.flags |= flagStill
-		r.moved = instantOf(st.LastProgress)
-		r.stuckCount = max(r.stuckCount, e.rules.stuckBeats)
+		r.stuckCount = max(r.stuckCount, e.none.class.stuckBeats)
 	}
-	r.setDetail(b)
-	r.edit().past = &past{st.LastBeat, st.LastProgress, st.Interval}
-	return r
+
+	if b.Error != "" || len(b.Stalls) > 0 {
+		r.edit().runDetail = runDetail{err: ownText(b.Error), failed: st.Cause == CauseFailed || st.Ended, stalls: countingStalls(b.Stalls, 0)}
+	}
+	if st.CrashLoop || st.Conflict {
+		r.edit().rivalry = &rivalry{overlap: m.now, lastCrash: m.now}
+	}
+	if _, err := e.takePolicy(&r, st, m); err != nil {
+		return record{}, err
+	}
+	if p := r.details().policy; p.recurring() {
+		// Only time in which a monitor could hear uses up the grace.
+		p.graceFrom = m.now - max(st.Silence-max(m.instant(p.due)-r.pastBeat, 0), 0)
+		if !r.flags.has(flagPast) {
+			p.graceFrom = m.now - max(st.Silence-max(m.instant(p.due)-r.since, 0), 0)
+		}
+	}
+	// The stream's source may have given it longer than the engine does.
+	if r.bySilence() && (st.Declared == 0 && st.Interval > r.interval() || st.Timeout > r.timeout(m)) {
+		r.edit().past = &past{st.Interval, min(st.Timeout, 4*MaxInterval)}
+	}
+	return r, nil
+}
+
+// AdoptPolicy gives a stream what the host has set for it on another replica: whether it
+// is expected, its policy, its mute and its cancellations. It leaves alone what this
+// engine has heard, and is no pause. A stream that is unknown here becomes Pending.
+func (e *Engine) AdoptPolicy(st Stream) error {
+	m := e.moment()
+	if err := st.Policy.check(st.ID); err != nil {
+		return err
+	}
+	s, pos, err := e.admit(st.ID, m, false)
+	if err != nil {
+		return err
+	}
+	defer s.mu.Unlock()
+
+	r := &s.records[pos]
+	was := *r
+	changed, _ := e.takePolicy(r, &st, m) // it has been checked
+	r.flags.set(flagExpected, st.Expected)
+	if r.state == 0 {
+		r.await(e.none, m)
+	}
+	if r.tidy(); changed || r.flags != was.flags || was.state == 0 {
+		e.commit(s, pos, &was, m, change{cause: CauseExpected})
+	}
+	return nil
+}
+
+func (p *Policy) check(id string) error {
+	_, badLabel := keepEntries(id, "label", p.Labels, labelFault)
+	return cmp.Or(checkTerm("interval", p.Interval), checkTerm("grace", p.Grace), badLabel)
+}
+
+// takePolicy gives r the policy, mute and cancellations of st, and reports whether any
+// of them changed.
+func (e *Engine) takePolicy(r *record, st *Stream, m moment) (changed bool, err error) {
+	if err := st.Policy.check(st.ID); err != nil {
+		return false, err
+	}
+	p := r.details().policy.orZero()
+	t := terms{interval: st.Policy.Interval, grace: st.Policy.Grace, labels: labelsOf(st.Policy.Labels)}
+	if t.interval == 0 {
+		t.scheduled, t.cron, t.tz = st.Policy.Cron != "" || !st.Due.IsZero(), ownText(st.Policy.Cron), ownText(st.Policy.TZ)
+	}
+	if t != p.terms {
+		retimed := t.interval != p.interval || t.scheduled != p.scheduled || t.cron != p.cron || t.tz != p.tz
+		if p.terms = t; retimed {
+			p.schedule = e.storedSchedule(st)
+		}
+		if changed = r.setPolicy(p, m); retimed && p.recurring() && !st.Due.IsZero() {
+			r.detail.policy.due = wallTimeOf(st.Due) // setPolicy has just made it, so it is not shared yet
+		}
+	}
+
+	var until wallTime
+	if !st.MutedUntil.IsZero() {
+		until = wallTimeOf(st.MutedUntil)
+	}
+	if until != r.details().mutedUntil {
+		r.edit().mutedUntil, changed = until, true
+	}
+	for _, c := range st.Cancels {
+		c.Reason = ownText(c.Reason)
+		changed = r.addCancel(c) || changed
+	}
+	return changed, nil
+}
+
+// storedSchedule parses a stored stream's cron expression again, if it has one.
+func (e *Engine) storedSchedule(st *Stream) Schedule {
+	if st.Policy.Cron == "" {
+		return nil
+	}
+	err := errors.New("this program does not import package engine/cron")
+	if cronlink.Parse != nil {
+		var s cronlink.Schedule
+		if s, err = cronlink.Parse(st.Policy.Cron, st.Policy.TZ); err == nil {
+			return s
+		}
+	}
+	e.cfg.Logger.Error("vitals: cannot read a stored schedule, so only its next time is watched", "id", st.ID, "error", err)
+	return nil
 }
 
 // complete adds to r what stored knows and beats cannot be relied on to say again.
-func (r *record) complete(stored *record) (c change) {
+func (r *record) complete(stored *record, m moment) (c change) {
 	before := *r
 	r.flags |= stored.flags & flagExpected
-	if r.declared == 0 {
-		r.declared = stored.declared
+	t, kept := r.description.traits(), stored.description.traits()
+	t.declared, t.labels = cmp.Or(t.declared, kept.declared), cmp.Or(t.labels, kept.labels)
+	r.description = describe(t)
+
+	d := stored.details()
+	if d.policy != nil && r.details().policy == nil {
+		if r.edit().policy = d.policy; !r.flags.has(flagUnheard) && d.policy.recurring() {
+			r.detail.policy = d.policy.afterBeat(moment{now: r.last, start: m.start})
+		}
 	}
-	if r.details().labels == nil && stored.details().labels != nil {
-		r.edit().labels = stored.detail.labels
+	if d.mutedUntil != 0 && r.details().mutedUntil == 0 {
+		r.edit().mutedUntil = d.mutedUntil
 	}
-	if *r != before {
+	for _, cancel := range d.cancels {
+		r.addCancel(cancel)
+	}
+	if r.flags != before.flags || r.description != before.description || r.detail != before.detail {
 		c.cause = CauseUpdated
 	}
 	if r.flags.has(flagUnheard) {

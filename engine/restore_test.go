@@ -32,6 +32,10 @@ func TestRestoreReportsOnlyWhatIsNew(t *testing.T) {
 	r := newRig(t, coarse)
 	r.clk.Advance(time.Minute)
 	testkit.Must(t, r.Restore(saved))
+	for i := range saved {
+		saved[i].Stale = saved[i].State == engine.Alive || saved[i].State == engine.Stuck
+		saved[i].Source = ""
+	}
 	testkit.Equal(t, r.Streams(), saved)
 	events := r.want("1m0s engine blind",
 		"1m0s a restored", "1m0s dead restored", "1m0s dies restored", "1m0s hung restored", "1m0s nightly restored")
@@ -59,7 +63,7 @@ func TestRestoreKeepsWhatTheEngineHasHeard(t *testing.T) {
 	testkit.Equal(t, len(r.Streams()), 5)
 	testkit.Equal(t, r.stream("dead").State, engine.Alive)
 	testkit.Equal(t, r.stream("nightly").Expected, true)
-	testkit.Equal(t, r.stream("nightly").Timeout, 72*time.Hour)
+	testkit.Equal(t, r.stream("nightly").Timeout, 26*time.Hour+24*time.Minute)
 }
 
 func TestAdoptOverrulesTheTable(t *testing.T) {

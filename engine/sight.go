@@ -36,25 +36,5 @@ func (e *Engine) announceSight(s coverage.Status, now instant) {
 	if s.Blind {
 		c.cause = CauseBlind
 	}
-	e.announce(s.Source, c, now)
-}
-
-// A moment is all that the rules know of the world: the time, and when each source
-// could hear.
-type moment struct {
-	now  instant
-	view *coverage.View
-}
-
-func (e *Engine) moment() moment {
-	now := e.now()
-	return moment{now, e.coverage.View(now)}
-}
-
-// history returns when the streams of src could be heard.
-func (m moment) history(src *Source) coverage.History {
-	if src.closed.Load() {
-		return m.view.Unclaimed(m.now)
-	}
-	return m.view.Of(src.tracked, m.now)
+	e.announce(s.Source, "", c, now)
 }

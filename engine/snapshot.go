@@ -13,6 +13,9 @@ type Snapshot struct {
 	Rev uint64
 	// Sight is as [Engine.Sight] gave it at Rev.
 	Sight []Sight
+	// Missed is for a reader that fell behind. It has each stream's latest failure,
+	// miss, error or crash loop that the reader skipped and the state does not show.
+	Missed []Event
 	// Streams yields the streams, in order of id if there are at most 10,000.
 	Streams iter.Seq[Stream]
 }
@@ -22,9 +25,10 @@ func (e *Engine) Snapshot() *Snapshot { return e.NewReader(ReaderConfig{}).catch
 
 // A tableCopy is records as of one place in the ledger.
 type tableCopy struct {
-	at    ledger.Place
-	sight []Sight
-	parts [][]record
+	at     ledger.Place
+	sight  []Sight
+	parts  [][]record
+	missed []Event
 }
 
 // copyTable copies the records that keep picks, while beats go on. The shards are
@@ -40,8 +44,8 @@ func (e *Engine) copyTable(keep func(*record) bool) (c tableCopy) {
 			if !held { // a whole ledger of events came during one shard: start again
 				c.parts, at = nil, c.at
 				clear(latest)
-			} else if at = en.Place; !en.Value.aboutSource() {
-				latest[en.Value.record.id] = &en.Value
+			} else if at = en.Place; en.Value.about == nil {
+				latest[en.Value.record.id()] = &en.Value
 			}
 		}
 	}
@@ -55,7 +59,7 @@ func (e *Engine) copyTable(keep func(*record) bool) (c tableCopy) {
 	size := len(changed)
 	for i := range c.parts {
 		if len(latest) > 0 {
-			c.parts[i] = slices.DeleteFunc(c.parts[i], func(r record) bool { return latest[r.id] != nil })
+			c.parts[i] = slices.DeleteFunc(c.parts[i], func(r record) bool { return latest[string(r.body.id())] != nil })
 		}
 		size += len(c.parts[i])
 	}
@@ -66,12 +70,32 @@ func (e *Engine) copyTable(keep func(*record) bool) (c tableCopy) {
 	return c
 }
 
+// missedNews returns r's bad news, if that came after rev and is not the event that gave
+// r its state.
+func (r *record) missedNews(rev uint64) *badNews {
+	if news := r.details().badNews; news != nil && news.rev > rev && news.rev != r.rev {
+		return news
+	}
+	return nil
+}
+
+// findMissed lists the bad news in c that came after rev.
+func (c *tableCopy) findMissed(e *Engine, rev uint64) {
+	for _, part := range c.parts {
+		for i := range part {
+			if news := part[i].missedNews(rev); news != nil {
+				c.missed = append(c.missed, e.eventOf(c.at.Rev, &entry{at: news.at, change: news.change, record: part[i]}))
+			}
+		}
+	}
+}
+
 func (c tableCopy) snapshot(e *Engine) *Snapshot {
 	m := e.moment()
-	return &Snapshot{Rev: c.at.Rev, Sight: c.sight, Streams: func(yield func(Stream) bool) {
+	return &Snapshot{Rev: c.at.Rev, Sight: c.sight, Missed: c.missed, Streams: func(yield func(Stream) bool) {
 		for _, part := range c.parts {
 			for i := range part {
-				if !yield(e.streamAt(&part[i], m)) {
+				if !yield(part[i].exportAt(m)) {
 					return
 				}
 			}

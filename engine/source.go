@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,114 +18,176 @@ type SourceConfig struct {
 	// probe need distinct names.
 	Name string
 
-	// Interval stands in for senders that declare none.
+	// Interval is how often its senders beat that do not declare it. Together with
+	// Timeout or StuckBeats it can be shorter than the engine's.
 	Interval time.Duration
 
-	// Probe is for a path that many workers share, such as a broker, whose
+	// Timeout and StuckBeats replace the engine's for this source's streams, be
+	// they shorter or longer. Zero means the engine's.
+	Timeout    time.Duration
+	StuckBeats int
+
+	// Probe is for a link that many workers share, such as a broker, whose
 	// failure must not be taken for theirs. It is called once every
 	// CheckInterval, never concurrently. It returns nil once it has confirmed
-	// that every beat that reached the path before the call has been
+	// that every beat that reached the link before the call has been
 	// delivered, and that none was lost since the last call. It must return
 	// when ctx ends. Silence counts only between confirmations.
 	//
 	// A source without a probe is never blind.
 	Probe func(ctx context.Context) error
+
+	// Balanced says that each beat reaches only one of several monitors, as behind
+	// a load balancer. See [Engine.SetRelay].
+	Balanced bool
+
+	// Relayed says that its beats are those that other monitors have passed on.
+	Relayed bool
+}
+
+// class returns the timing that the source's streams get in an engine with the given settings.
+func (c SourceConfig) class(engine Config) (class, error) {
+	if err := cmp.Or(
+		inRange("source Interval", c.Interval, MaxInterval), hasUnit("source Interval", c.Interval),
+		inRange("source Timeout", c.Timeout, 3*MaxInterval), hasUnit("source Timeout", c.Timeout),
+		inRange("source StuckBeats", c.StuckBeats, maxStuckBeats),
+	); err != nil {
+		return class{}, err
+	}
+	k := class{interval: engine.Interval, timeout: engine.Timeout, standIn: c.Interval, stuckBeats: uint16(cmp.Or(c.StuckBeats, engine.StuckBeats))}
+	switch {
+	case c.Timeout != 0:
+		k.interval, k.timeout = cmp.Or(c.Interval, min(engine.Interval, c.Timeout/3)), c.Timeout
+	case c.StuckBeats != 0 && c.Interval != 0:
+		k.interval = min(engine.Interval, c.Interval)
+	}
+	return k, checkTimeout("source ", k.timeout, k.interval)
 }
 
 // A Source is one way for beats to reach an engine: the monitor's half of a
 // transport. A stream belongs to the source of its last beat.
 type Source struct {
-	engine   *Engine
-	name     string
-	interval time.Duration
-	closed   atomic.Bool
+	engine *Engine
+	class  class
+	closed atomic.Bool
+	name   string
+	cfg    SourceConfig
 
-	probe   func(context.Context) error
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	probing sync.Mutex // held during a probe
-	tracked *coverage.Probe
-
-	live      atomic.Int64 // its streams that silence can kill
-	massUntil instant      // guarded by Engine.sweeping
+	// Only a source with a probe has these.
+	tracked    *coverage.Probe
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
+	probing    sync.Mutex // held during a probe
+	unregister func()
 }
 
 // NewSource opens a source. Close it when its transport stops.
 func (e *Engine) NewSource(cfg SourceConfig) (*Source, error) {
-	if fault := nameFault(cfg.Name, MaxText); fault != "" {
-		return nil, fmt.Errorf("%w: source name %.64q %s", ErrConfig, cfg.Name, fault)
+	if f := nameFault(cfg.Name, MaxText); f.cause != nil {
+		return nil, fmt.Errorf("%w: source name %.64q %s", ErrConfig, cfg.Name, f.text)
 	}
-	if err := cmp.Or(inRange("source Interval", cfg.Interval, MaxInterval), hasUnit("source Interval", cfg.Interval)); err != nil {
+	class, err := cfg.class(e.cfg)
+	if err != nil {
 		return nil, err
 	}
 	if e.closed.Load() {
 		return nil, errEngineClosed
 	}
-	s := &Source{engine: e, name: cfg.Name, interval: cfg.Interval, probe: cfg.Probe}
-	if s.probe == nil {
-		return s, nil
+	s := &Source{engine: e, class: class, name: cfg.Name, cfg: cfg}
+	if cfg.Probe != nil {
+		var unique bool // readers of the ledger know sources only by name
+		if s.tracked, unique = e.coverage.Add(s.name); !unique {
+			return nil, fmt.Errorf("%w: source name %q is taken", ErrConfig, s.name)
+		}
+		s.ctx, s.cancel = context.WithCancel(context.Background())
+		s.unregister = e.probed.add(s)
 	}
-	var unique bool // readers of the ledger know sources only by name
-	if s.tracked, unique = e.coverage.Add(s.name); !unique {
-		return nil, fmt.Errorf("%w: source name %q is taken", ErrConfig, s.name)
-	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	e.probedMu.Lock()
-	defer e.probedMu.Unlock()
-	e.probed = append(slices.Clip(e.probed), s)
+	// A pause that this source's workers could die of must be noticed.
+	e.coverage.Tolerate(max(class.timeout-class.interval, e.cfg.CheckInterval*4) / 2)
 	return s, nil
 }
 
-func (e *Engine) probedSources() []*Source {
-	e.probedMu.Lock()
-	defer e.probedMu.Unlock()
-	return e.probed
+// Interval returns how often the source's senders beat that do not declare it.
+func (s *Source) Interval() time.Duration { return s.class.intervalFor(0) }
+
+// Timeout returns the timeout of a sender that declares the given interval, or none.
+func (s *Source) Timeout(declared time.Duration) time.Duration {
+	return s.class.timeoutFor(s.class.intervalFor(min(declared, MaxInterval)))
 }
 
 // Observe takes one beat. A beat that it refuses is counted and logged, and
 // changes nothing. The engine keeps none of the beat's maps.
-func (s *Source) Observe(b Beat) error { return s.engine.observe(s, &b, s.engine.moment()).Err }
+func (s *Source) Observe(b Beat) error {
+	if s.relays() != nil {
+		return s.Answer([]Beat{b}, nil)[0].Err
+	}
+	return s.engine.observe(s, nil, &b, s.engine.moment(), nil)
+}
 
 // ObserveBatch takes beats that arrived together, in order. It returns the
 // errors of those that it refused, and takes the others all the same.
 func (s *Source) ObserveBatch(beats []Beat) error {
 	const mostErrors = 10 // one message can hold 100,000 bad beats
 	var errs []error
-	s.observeEach(beats, func(r Reply) {
-		if r.Err != nil && len(errs) < mostErrors {
-			errs = append(errs, r.Err)
+	note := func(err error) {
+		if err != nil && len(errs) < mostErrors {
+			errs = append(errs, err)
 		}
-	})
+	}
+	if s.relays() != nil {
+		for _, reply := range s.Answer(beats, nil) {
+			note(reply.Err)
+		}
+	} else {
+		s.each(beats, func(b *Beat, m moment) { note(s.engine.observe(s, nil, b, m, nil)) })
+	}
 	return errors.Join(errs...)
 }
 
 // Answer is ObserveBatch for transports that answer each beat. It appends one reply
 // for each to replies, and returns the result.
 func (s *Source) Answer(beats []Beat, replies []Reply) []Reply {
-	s.observeEach(beats, func(r Reply) { replies = append(replies, r) })
+	if relays := s.relays(); relays != nil {
+		return s.relay(*relays, beats, replies)
+	}
+	s.each(beats, func(b *Beat, m moment) {
+		replies = append(replies, Reply{})
+		s.answer(b, m, &replies[len(replies)-1])
+	})
 	return replies
 }
 
-func (s *Source) observeEach(beats []Beat, reply func(Reply)) {
+func (s *Source) answer(b *Beat, m moment, reply *Reply) {
+	reply.Incarnation, reply.Seq = b.Incarnation, b.Seq
+	if reply.Err = s.engine.observe(s, nil, b, m, reply); reply.Err != nil {
+		reply.News = true
+	}
+}
+
+func (s *Source) each(beats []Beat, visit func(*Beat, moment)) {
 	m := s.engine.moment()
 	for i := range beats {
 		if i%prefetchRun == 0 {
 			s.engine.table.prefetch(beats[i:min(i+prefetchRun, len(beats))])
 		}
-		reply(s.engine.observe(s, &beats[i], m))
+		visit(&beats[i], m)
 	}
+}
+
+func (s *Source) relays() *[]Relay {
+	if !s.cfg.Balanced {
+		return nil
+	}
+	return s.engine.relaying.Load()
 }
 
 // Close stops the source and waits for its probe, which must not call Close
 // itself. Its streams stay, and their silence goes on counting.
 func (s *Source) Close() {
-	if first := !s.closed.Swap(true); s.probe != nil {
-		s.stopProbing()
-		if e := s.engine; first {
-			e.coverage.Remove(s.tracked)
-			e.probedMu.Lock()
-			defer e.probedMu.Unlock()
-			e.probed = slices.DeleteFunc(slices.Clone(e.probed), func(o *Source) bool { return o == s })
+	if first := !s.closed.Swap(true); s.tracked != nil {
+		if s.stopProbing(); first {
+			s.engine.coverage.Remove(s.tracked)
+			s.unregister()
 		}
 	}
 }
@@ -151,7 +212,7 @@ func (s *Source) runProbe() {
 	defer cancel()
 
 	e.coverage.Begin(s.tracked)
-	err := s.probe(ctx)
+	err := s.cfg.Probe(ctx)
 	if s.ctx.Err() != nil {
 		return
 	}
@@ -159,7 +220,7 @@ func (s *Source) runProbe() {
 		e.coverage.End(s.tracked, "")
 		return
 	}
-	e.coverage.End(s.tracked, cmp.Or(keepText("", err.Error()), "the probe failed"))
+	e.coverage.End(s.tracked, cmp.Or(ownText(err.Error()), "the probe failed"))
 	if skipped, ok := e.probeLog.Allow(e.cfg.Clock.Now()); ok {
 		e.cfg.Logger.Warn("vitals: a source cannot hear", "source", s.name, "error", err, "not_logged", skipped)
 	}

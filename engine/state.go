@@ -33,33 +33,45 @@ func (s *State) UnmarshalText(text []byte) error { return parseEnum(stateNames[:
 // live reports whether silence can still kill a stream in this state.
 func (s State) live() bool { return s == Pending || s == Alive || s == Stuck }
 
+// beating reports whether a run of the stream is being heard.
+func (s State) beating() bool { return s == Alive || s == Stuck }
+
 // Cause says why an [Event] happened.
 type Cause uint8
 
 // The causes of events.
 const (
-	CauseJoined      Cause = iota + 1 // a stream's first beat
-	CauseStuck                        // its work stands still
-	CauseRecovered                    // its work moves again
-	CauseTimeout                      // it has been silent for too long
-	CauseRevived                      // it beats after its end
-	CauseGoodbye                      // it has left
-	CauseFailed                       // it has left with an error
-	CauseRestarted                    // another incarnation has taken it over
-	CauseConflict                     // several incarnations have shared it for longer than a timeout
-	CauseUpdated                      // its labels or interval have changed
-	CauseExpected                     // Expect has named it
-	CauseRestored                     // Restore has brought it back
-	CauseForgotten                    // it has been dropped from the table
-	CauseBlind                        // the engine, or one source, cannot hear
-	CauseSighted                      // it hears again
-	CauseMassSilence                  // most streams of one source fell silent together
-	CauseSnapshot                     // a subscription that fell behind is being caught up
+	CauseJoined       Cause = iota + 1 // a stream's first beat
+	CauseStuck                         // its work, or one more of its tasks, stands still
+	CauseRecovered                     // its work moves again
+	CauseTimeout                       // it has been silent for too long
+	CauseRevived                       // it beats after its end
+	CauseGoodbye                       // it has left
+	CauseFailed                        // one of its runs has ended with an error
+	CauseRestarted                     // another incarnation has taken it over
+	CauseConflict                      // several incarnations have shared it for longer than a timeout
+	CauseUpdated                       // its labels or interval have changed
+	CauseExpected                      // Expect or Track has named it, or its policy has changed
+	CauseRestored                      // Restore has brought it back
+	CauseForgotten                     // it has been dropped from the table
+	CauseBlind                         // the engine, or one source, cannot hear
+	CauseSighted                       // it hears again
+	CauseMassSilence                   // most streams of a path, a source or the engine fell silent together
+	CauseSnapshot                      // a subscription that fell behind is being caught up
+	CauseMissed                        // a recurring stream has not come when it was due
+	CauseError                         // it reports a new error, and goes on
+	CauseCrashLoop                     // it keeps restarting with no goodbye
+	CauseCleared                       // its error, crash loop or conflict is over
+	CauseMuted                         // Mute has named it
+	CauseUnmuted                       // its mute has ended
+	CauseCancelled                     // Cancel has named one of its runs
+	CauseAcknowledged                  // that run has acted on the cancellation, or has ended
 )
 
 var causeNames = [...]string{
 	"", "joined", "stuck", "recovered", "timeout", "revived", "goodbye", "failed", "restarted", "conflict",
 	"updated", "expected", "restored", "forgotten", "blind", "sighted", "mass_silence", "snapshot",
+	"missed", "error", "crash_loop", "cleared", "muted", "unmuted", "cancelled", "acknowledged",
 }
 
 // String returns the cause's name in lower case, such as "mass_silence".

@@ -6,21 +6,31 @@ import (
 	"github.com/vitals/vitals/internal/refusal"
 )
 
-// Stats are an engine's counts. All but Streams run from its start, and each map
-// has every key, even at zero.
+// Stats are an engine's counts. All but Streams, Muted and Bytes run from its start,
+// and each map has every key, even at zero.
 type Stats struct {
 	// Rev is the revision of the latest event.
 	Rev uint64 `json:"rev"`
 	// Streams counts the table by state.
 	Streams map[State]int `json:"streams"`
+	// Muted counts those of them that are muted.
+	Muted map[State]int `json:"muted"`
+	// Bytes is the table's size as it counts towards MaxBytes.
+	Bytes int64 `json:"bytes"`
 	// Beats counts the beats taken, and Ignored those that were repeated or overtaken.
 	Beats   uint64 `json:"beats"`
 	Ignored uint64 `json:"ignored"`
 	// Refused counts refusals by reason: bad_id, malformed, too_large,
 	// forbidden and table_full.
 	Refused map[string]uint64 `json:"refused"`
-	// Changes counts events by cause.
-	Changes map[Cause]uint64 `json:"changes"`
+	// Omitted counts the beats that were taken without one of their readings.
+	Omitted uint64 `json:"omitted"`
+	// Changes counts events by cause. Troubles counts those of them for which
+	// [Event.Trouble] holds, unless the stream was muted.
+	Changes  map[Cause]uint64 `json:"changes"`
+	Troubles map[Cause]uint64 `json:"troubles"`
+	// LogsDropped counts the lines that the log was too slow for, or failed to write.
+	LogsDropped uint64 `json:"logs_dropped"`
 
 	// BeatGaps are the times between a worker's beats, and ProgressGaps those
 	// between the beats that showed progress while it was working. They are what
@@ -34,44 +44,48 @@ type Stats struct {
 type tally struct {
 	beats, ignored uint64
 	gaps           gaps
-	states         [len(stateNames)]int
+	states, muted  stateCounts
 }
 
-// A mark is what the gaps are measured from: a record's times before a beat.
-type mark struct {
-	last, moved instant
-	incarnation uint64
-	progress    uint64
-	flags       flags
-	ended       bool
+type stateCounts [len(stateNames)]int32
+
+func (c *stateCounts) toMap() map[State]int {
+	m := map[State]int{}
+	for state := Pending; state <= Left; state++ {
+		m[state] = int(c[state])
+	}
+	return m
 }
 
-func markOf(r *record) mark {
-	return mark{r.last, r.moved, r.incarnation, r.progress, r.flags, r.cause == CauseGoodbye || r.cause == CauseFailed}
+func (t *tally) add(r *record, n int32) {
+	if t.states[r.state] += n; r.details().mutedUntil != 0 {
+		t.muted[r.state] += n
+	}
 }
 
-// count takes note of a beat that has been applied to r.
-func (t *tally) count(u *rules, was mark, r *record, b *Beat, fresh bool, m moment) {
+// count takes note of a beat that has made r of was.
+func (t *tally) count(was, r *record, b *Beat, fresh bool, m moment) {
 	if !fresh {
 		t.ignored++
 		return
 	}
 	t.beats++
 	sameRun := was.incarnation == r.incarnation && (b.Incarnation == 0 || b.Incarnation == r.incarnation)
-	if !sameRun || was.ended || was.flags.has(flagUnheard) || u.intervalOf(r) > u.interval {
+	ended := was.cause == CauseGoodbye || was.cause == CauseFailed
+	if !sameRun || ended || was.flags.has(flagUnheard) || r.byPolicy() || r.interval() > r.source.engine.cfg.Interval {
 		return
 	}
-	t.gaps.add(beatGap, u.heardSince(r, was.last, m))
+	t.gaps.add(beatGap, r.heardSince(was.last, m))
 	if r.progress != was.progress && was.progress != 0 && !was.flags.has(flagIdle|flagWaiting) {
-		t.gaps.add(progressGap, u.heardSince(r, was.moved, m))
+		t.gaps.add(progressGap, r.heardSince(was.moved, m))
 	}
 }
 
 // heardSince returns the time from an instant to r's last beat, less blind time.
 // That is looked up only for a gap long enough to hold any that matters.
-func (u *rules) heardSince(r *record, from instant, m moment) time.Duration {
-	gap := r.last - from
-	if gap > u.interval+u.interval/2 {
+func (r *record) heardSince(from instant, m moment) time.Duration {
+	gap, interval := max(r.last-from, 0), r.source.class.interval
+	if gap > interval+interval/2 {
 		gap -= m.history(r.source).Lost(from, r.last)
 	}
 	return gap
@@ -80,30 +94,31 @@ func (u *rules) heardSince(r *record, from instant, m moment) time.Duration {
 // Stats returns the engine's counts. Its cost does not grow with the table.
 func (e *Engine) Stats() Stats {
 	st := Stats{
-		Streams: map[State]int{}, Refused: map[string]uint64{}, Changes: map[Cause]uint64{},
+		Bytes: e.table.bytes.Load(), Omitted: e.omissions.count.Load(), LogsDropped: e.log.Dropped(),
+		Refused: map[string]uint64{}, Changes: map[Cause]uint64{}, Troubles: map[Cause]uint64{},
 		BeatGaps: newHistogram(), ProgressGaps: newHistogram(),
 	}
-	var states [len(stateNames)]int
+	var states, muted stateCounts
 	e.table.each(func(s *shard) {
 		if t := s.tally; t != nil {
 			st.Beats += t.beats
 			st.Ignored += t.ignored
-			for state, n := range t.states {
-				states[state] += n
+			for state := range states {
+				states[state] += t.states[state]
+				muted[state] += t.muted[state]
 			}
 			t.gaps.addTo(&st.BeatGaps, beatGap)
 			t.gaps.addTo(&st.ProgressGaps, progressGap)
 		}
 	})
-	for state := Pending; state <= Left; state++ {
-		st.Streams[state] = states[state]
-	}
+	st.Streams, st.Muted, st.Rev = states.toMap(), muted.toMap(), e.Rev()
 	for i, name := range refusal.Names {
 		st.Refused[name] = e.refusals[i].count.Load()
 	}
-	st.Rev = e.Rev()
-	for cause := CauseJoined; cause < CauseSnapshot; cause++ {
-		st.Changes[cause] = e.changes[cause].Load()
+	for cause := CauseJoined; int(cause) < len(causeNames); cause++ {
+		if cause != CauseSnapshot {
+			st.Changes[cause], st.Troubles[cause] = e.changes[cause].Load(), e.troubles[cause].Load()
+		}
 	}
 	return st
 }

@@ -23,6 +23,32 @@ type Stream struct {
 	// Expected is set by [Engine.Expect].
 	Expected bool `json:"expected,omitzero"`
 
+	// Policy is what the host has set.
+	Policy Policy `json:"policy,omitzero"`
+
+	// Due is when a recurring stream is next due or, if it has been missed, when it was.
+	Due time.Time `json:"due,omitzero"`
+
+	// Muted is set by [Engine.Mute], until MutedUntil.
+	Muted      bool      `json:"muted,omitzero"`
+	MutedUntil time.Time `json:"muted_until,omitzero"`
+
+	// Cancels are the cancellations that no beat has acknowledged yet.
+	Cancels []Cancellation `json:"cancels,omitempty"`
+
+	// Stale is true from a Restore until the next beat. What the stream last reported
+	// may then be older than its real last beat.
+	Stale bool `json:"stale,omitzero"`
+
+	// Ended means that the run named by Incarnation has said goodbye, and WasDead that
+	// its silence was once taken for death.
+	Ended   bool `json:"ended,omitzero"`
+	WasDead bool `json:"was_dead,omitzero"`
+
+	// CrashLoop and Conflict are true from the event of that cause until it is cleared.
+	CrashLoop bool `json:"crash_loop,omitzero"`
+	Conflict  bool `json:"conflict,omitzero"`
+
 	// Source names the source of the last beat.
 	Source string `json:"source,omitzero"`
 
@@ -30,29 +56,37 @@ type Stream struct {
 	LastBeat time.Time `json:"last_beat,omitzero"`
 
 	// Silence is how much of the time since then counts towards Timeout. It is
-	// zero in an event, and for a stream that has ended.
+	// zero in an event, and for a stream that is not awaited.
 	Silence time.Duration `json:"-"`
 
 	// LastProgress is when the last beat arrived that reset StuckCount.
 	LastProgress time.Time `json:"last_progress,omitzero"`
 
-	// StuckCount is the number of consecutive beats with unchanged Progress.
+	// StuckCount is the number of consecutive beats with unchanged Progress. It
+	// stops at 65,535.
 	StuckCount int `json:"stuck_count"`
 
 	// Interval and Timeout are the ones in force. Declared is the interval that
-	// the sender or Expect gave, if any.
+	// the sender gave, if any.
 	Interval time.Duration `json:"-"`
 	Timeout  time.Duration `json:"-"`
 	Declared time.Duration `json:"-"`
 
-	// The rest is as last reported; see [Beat].
+	// The rest is as last reported; see [Beat]. Stalls has only those that count, and
+	// Labels has the policy's laid over the sender's.
 	Incarnation uint64             `json:"incarnation,omitzero"`
 	Seq         uint64             `json:"seq,omitzero"`
 	Progress    uint64             `json:"progress_counter"`
 	Activity    string             `json:"current_activity"`
 	Idle        bool               `json:"idle,omitzero"`
 	Waiting     bool               `json:"waiting,omitzero"`
+	Busy        bool               `json:"busy,omitzero"`
+	Started     bool               `json:"started,omitzero"`
+	Replies     bool               `json:"replies,omitzero"`
+	BacksOff    bool               `json:"backs_off,omitzero"`
 	Stalled     time.Duration      `json:"-"`
+	Stalls      []Stall            `json:"stalls,omitempty"`
+	Path        string             `json:"path,omitzero"`
 	Error       string             `json:"error,omitzero"`
 	Labels      map[string]string  `json:"labels,omitempty"`
 	Gauges      map[string]float64 `json:"gauges,omitempty"`

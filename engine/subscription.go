@@ -15,7 +15,9 @@ import (
 // It gets one event with [CauseSnapshot] for each stream whose state or
 // incarnation changed meanwhile, and for each source whose sight did, after the
 // latest mass silence that it missed. So it hears of every stream that is now
-// dead or stuck, and not twice. It does not hear of streams forgotten meanwhile.
+// dead or stuck, and not twice. Before those it gets each stream's latest failure,
+// miss, error or crash loop that the state does not show. It does not hear of streams
+// forgotten meanwhile.
 type Subscription struct {
 	mu     sync.Mutex
 	reader Reader
@@ -23,13 +25,14 @@ type Subscription struct {
 	// A catch-up has yet to deliver these.
 	missed  uint64 // it covers the revisions after this one
 	news    []entry
+	trouble []Event
 	records [][]record
 }
 
 // Subscribe returns a subscription to every change from now on.
 func (e *Engine) Subscribe() *Subscription {
-	s := &Subscription{reader: Reader{engine: e, at: e.ledger.Head()}}
-	s.reader.keep = func(r *record) bool { return s.missedState(r) || s.missedTakeover(r) }
+	s := &Subscription{reader: Reader{engine: e, at: e.ledger.Head(), placed: true}}
+	s.reader.keep = func(r *record) bool { return s.missedState(r) || s.missedTakeover(r) || r.missedNews(s.missed) != nil }
 	return s
 }
 
@@ -71,7 +74,8 @@ func (s *Subscription) next() (Event, ledger.Place) {
 			return Event{}, r.at
 		}
 		s.missed = r.at.Rev
-		s.records, s.news = r.catchUp().parts, *r.engine.sourceNews.Load()
+		c := r.catchUp()
+		s.records, s.trouble, s.news = c.parts, c.missed, *r.engine.sourceNews.Load()
 	}
 }
 
@@ -81,12 +85,12 @@ func (s *Subscription) missedState(r *record) bool {
 
 func (s *Subscription) missedTakeover(r *record) bool { return r.details().takeover.rev > s.missed }
 
-// nextMissed returns the next event of a catch-up: news of sources, then streams.
+// nextMissed returns the next event of a catch-up: news of sources, bad news, then states.
 func (s *Subscription) nextMissed() (Event, bool) {
 	e, upTo := s.reader.engine, s.reader.at.Rev
 	for len(s.news) > 0 {
 		en := &s.news[0]
-		if s.news = s.news[1:]; s.missed < en.record.rev && en.record.rev <= upTo {
+		if s.news = s.news[1:]; s.missed < en.about.rev && en.about.rev <= upTo {
 			ev := e.eventOf(upTo, en)
 			if ev.Cause != CauseMassSilence {
 				ev.Cause = CauseSnapshot
@@ -94,17 +98,24 @@ func (s *Subscription) nextMissed() (Event, bool) {
 			return ev, true
 		}
 	}
+	if len(s.trouble) > 0 {
+		ev := s.trouble[0]
+		s.trouble = s.trouble[1:]
+		return ev, true
+	}
 	for ; len(s.records) > 0; s.records[0], s.records = nil, s.records[1:] {
-		if part := s.records[0]; len(part) > 0 {
-			r := &part[0]
+		for len(s.records[0]) > 0 {
+			r := &s.records[0][0]
+			s.records[0] = s.records[0][1:]
 			en := entry{at: r.since, change: change{cause: CauseSnapshot}, record: *r}
 			if s.missedState(r) {
 				en.to = r.state
 			}
 			if s.missedTakeover(r) {
 				en.replaced = r.detail.takeover.replaced
+			} else if en.to == 0 {
+				continue
 			}
-			s.records[0] = part[1:]
 			return e.eventOf(upTo, &en), true
 		}
 	}

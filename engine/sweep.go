@@ -2,10 +2,9 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Sweep probes each source and reports every death that is due, now. The engine
@@ -14,7 +13,7 @@ func (e *Engine) Sweep() {
 	if !e.timer.punctual {
 		e.coverage.Tick()
 	}
-	for _, src := range e.probedSources() {
+	for _, src := range e.probed.list() {
 		src.probing.Lock()
 		src.runProbe()
 		src.probing.Unlock()
@@ -26,7 +25,7 @@ func (e *Engine) Sweep() {
 func (e *Engine) tick() {
 	e.followWallClock()
 	e.coverage.Tick()
-	for _, src := range e.probedSources() {
+	for _, src := range e.probed.list() {
 		if src.probing.TryLock() {
 			e.timer.spawn(func() {
 				src.runProbe()
@@ -61,45 +60,57 @@ func (e *Engine) sweep() {
 		return
 	}
 	m := e.moment()
-	now, horizon := m.now, m.now
-	if m.view.Recoveries != e.recoveries {
-		e.recoveries, horizon = m.view.Recoveries, never
+	horizon := m.now
+	if m.view.Recoveries != e.swept.view.Recoveries || m.start != e.swept.start || m.relayed != e.swept.relayed {
+		horizon = never // deadlines that were suspended or far off may have come near
 	}
+	e.swept = m
 
-	var dying []due
-	var censuses map[*Source]*census
-	e.table.visitDue(alarmDeath, horizon, func(r *record) instant {
-		h := m.history(r.source)
-		deadline := e.rules.deadline(r, h)
-		if h.Confirmed > deadline {
-			dying = append(dying, due{r.id, r.last})
-			if src := r.source; now >= src.massUntil && src.live.Load() >= minMass && censuses[src] == nil {
-				if censuses == nil {
-					censuses = map[*Source]*census{}
-				}
-				censuses[src] = &census{timeout: never}
-			}
+	var picked []due
+	var dying map[group]bool // with deaths that are not known to be part of a mass silence
+	e.table.visitDue(alarmCheck, horizon, func(r *record) instant {
+		next := e.rules.nextCheck(r, m)
+		if next > m.now {
+			return next
 		}
-		return deadline
+		overdue := e.rules.overdue(r, m)
+		if overdue || r.detail != nil {
+			picked = append(picked, due{r.id(), r.last})
+		}
+		if own := groupOf(r); overdue && own.source != nil && !dying[own] && !e.incident.covers(own, m.now) {
+			if dying == nil {
+				dying = map[group]bool{}
+			}
+			dying[own] = true
+		}
+		return next
 	})
-	if censuses != nil {
-		e.takeCensus(censuses, m)
+	if dying != nil {
+		e.findMassSilence(slices.Collect(maps.Keys(dying)), m)
 	}
+	for _, d := range inOrder(picked) {
+		e.check(d.id, m)
+	}
+	for _, d := range e.expired(m.now) {
+		e.forgetIfExpired(d, m.now, "")
+	}
+}
 
-	for _, d := range inOrder(dying) {
-		// The lock was let go since it was picked, so it may have beaten.
-		s, pos := e.table.lock(d.id)
-		if pos >= 0 {
-			if r := &s.records[pos]; e.rules.overdue(r, m) {
-				was := standingOf(r)
-				e.commit(s, pos, was, e.rules.expire(r, m), now)
-			}
-		}
-		s.mu.Unlock()
+// check judges a stream that a sweep has picked. The lock was let go since, so it may
+// have beaten.
+func (e *Engine) check(id string, m moment) {
+	s, pos := e.table.lock(id)
+	defer s.mu.Unlock()
+	if pos < 0 {
+		return
 	}
-	for _, d := range e.expired(now) {
-		e.forgetIfExpired(d, now, "")
+	r := &s.records[pos]
+	was := *r
+	news := e.rules.check(r, m)
+	if len(news) > 0 && news[0].cause == CauseTimeout {
+		news[0].mass = e.incident.covers(groupOf(&was), m.now)
 	}
+	e.commit(s, pos, &was, m, news...)
 }
 
 // Lists of up to maxSorted streams are sorted, so that what users see does not
@@ -111,38 +122,4 @@ func inOrder(list []due) []due {
 		slices.SortFunc(list, func(a, b due) int { return cmp.Or(cmp.Compare(a.at, b.at), strings.Compare(a.id, b.id)) })
 	}
 	return list
-}
-
-// minMass is the fewest silent streams that make a mass silence.
-const minMass = 10
-
-// A census counts the silent streams of a source that has a death due.
-type census struct {
-	quiet   int64
-	timeout time.Duration // the shortest among them
-}
-
-// takeCensus announces a mass silence for each source that has one.
-func (e *Engine) takeCensus(sources map[*Source]*census, m moment) {
-	now := m.now
-	e.table.visitDue(alarmQuiet, now, func(r *record) instant {
-		if !r.state.live() {
-			return never
-		}
-		after := e.rules.quietAfter(r)
-		if now-r.last > after {
-			if c := sources[r.source]; c != nil && m.history(r.source).Silence(r.last, now) > after {
-				c.quiet++
-				c.timeout = min(c.timeout, e.rules.timeoutOf(r))
-			}
-		}
-		return r.last + after
-	})
-	for src, c := range sources {
-		if live := src.live.Load(); c.quiet >= minMass && 2*c.quiet > live {
-			src.massUntil = now + c.timeout
-			reason := fmt.Sprintf("%d of %d streams are silent", c.quiet, live)
-			e.announce(cmp.Or(src.name, engineName), change{cause: CauseMassSilence, reason: reason}, now)
-		}
-	}
 }

@@ -27,7 +27,7 @@ const (
 type alarm int
 
 const (
-	alarmDeath  alarm = iota // silence may have killed it
+	alarmCheck  alarm = iota // time may have brought a verdict, or ended a mute
 	alarmQuiet               // it may count towards a mass silence
 	alarmExpiry              // it is to be forgotten
 	numAlarms
@@ -40,6 +40,7 @@ type alarms [numAlarms]instant
 type table struct {
 	seed   maphash.Seed
 	size   atomic.Int64
+	bytes  atomic.Int64                       // the sum of the records' sizes
 	due    [numAlarms][numShards]atomic.Int64 // side by side, so that an idle check reads little
 	shards [numShards]shard
 }
@@ -96,7 +97,7 @@ func (s *shard) pick(keep func(*record) bool) (picked []record) {
 	defer s.mu.Unlock()
 	for i := 0; keep != nil && i < len(s.records); i++ {
 		if keep(&s.records[i]) {
-			picked = append(picked, s.records[i])
+			picked = append(picked, s.records[i].clone())
 		}
 	}
 	return slices.Clone(picked) // without the spare room that append leaves

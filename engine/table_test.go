@@ -11,7 +11,7 @@ func TestAShardAgreesWithAMap(t *testing.T) {
 	tbl, rng := new(table), rand.New(rand.NewPCG(1, 2))
 	tbl.init()
 	s, want := &tbl.shards[0], map[string]instant{}
-	find := func(id string) int { return s.index.find(s.records, s.index.hash(id), id) }
+	find := func(id string) int { return s.index.find(s.records, s.index.hash(&record{body: newBody(id)}), id) }
 
 	for step := range 20_000 {
 		id, growing := fmt.Sprint(rng.IntN(500)), step/4000%2 == 0
@@ -22,7 +22,7 @@ func TestAShardAgreesWithAMap(t *testing.T) {
 		switch rare := rng.IntN(20) == 0; {
 		case pos < 0 && growing != rare:
 			due := instant(rng.IntN(1000))
-			s.arm(s.add(record{id: id, last: due}), alarms{due, never, never})
+			s.arm(s.add(record{body: newBody(id), last: due}), alarms{due, never, never})
 			want[id] = due
 		case pos >= 0 && growing == rare:
 			s.remove(pos)
@@ -36,7 +36,7 @@ func TestAShardAgreesWithAMap(t *testing.T) {
 					missed++
 				}
 			}
-			tbl.visitDue(alarmDeath, now, func(r *record) instant {
+			tbl.visitDue(alarmCheck, now, func(r *record) instant {
 				if r.last <= now {
 					missed--
 				}
@@ -55,12 +55,12 @@ func TestChecksDoNotScanAHealthyTable(t *testing.T) {
 	tbl.init()
 	for i := range records {
 		s, _ := tbl.lock(fmt.Sprint(i))
-		s.arm(s.add(record{id: fmt.Sprint(i), progress: uint64(i)}), alarms{timeout, never, never})
+		s.arm(s.add(record{body: newBody(fmt.Sprint(i)), progress: uint64(i)}), alarms{timeout, never, never})
 		s.mu.Unlock()
 	}
 	visits := 0
 	for now := range instant(checks) {
-		tbl.visitDue(alarmDeath, now, func(r *record) instant {
+		tbl.visitDue(alarmCheck, now, func(r *record) instant {
 			visits++
 			return now - (now+instant(r.progress))%beatEvery + timeout
 		})

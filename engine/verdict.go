@@ -2,175 +2,263 @@ package engine
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"time"
-
-	"github.com/vitals/vitals/engine/internal/coverage"
 )
 
-// rules is the per-stream state machine, here and in identity.go. It owns no
-// clock, lock or storage: the time and the coverage come in as a moment, one record changes, and
-// what happened goes out as a value.
+// rules is the per-stream state machine. It owns no clock, lock or storage: the time
+// and the coverage come in as a moment, one record changes, and what happened goes
+// out as a list of changes.
 type rules struct {
-	interval, timeout  time.Duration
+	timeout            time.Duration // the engine's
 	keepDead, keepLeft time.Duration
-	stuckBeats         uint32
 }
 
-// A change is a decision of the state machine. The zero change is no news.
+// A change is a decision of the state machine. The zero change is no news. Where
+// several come together, only the first can be a change of state.
 type change struct {
-	cause    Cause
-	evicted  bool
-	replaced uint64
-	reason   string
+	cause         Cause
+	evicted, mass bool
+	replaced      uint64
+	task          uint64 // of a stall
+	incarnation   uint64 // of a failure
+	err           string // and its error
+	reason        string
 }
 
-// intervalOf returns the interval in force. A sender can only lengthen it, so
-// tuning one side alone raises no false alarm.
-func (u *rules) intervalOf(r *record) time.Duration {
-	if r.detail != nil && r.detail.past != nil {
-		return max(u.interval, cmp.Or(r.declared, r.detail.past.interval))
+func listOf(c change) []change {
+	if c.cause == 0 {
+		return nil
 	}
-	return max(u.interval, cmp.Or(r.declared, r.source.interval))
+	return []change{c}
 }
 
-func (u *rules) timeoutOf(r *record) time.Duration {
-	if interval := u.intervalOf(r); interval > u.interval {
-		return max(u.timeout, 3*interval)
+// observe applies b, which is valid, to r; a new stream has state zero. It reports
+// false if it ignored the beat as a repeat or as overtaken.
+func (u *rules) observe(r *record, b *Beat, rd *reading, m moment) (news []change, fresh bool) {
+	was, incarnation := r.details(), r.incarnation
+	assumed := b.Ping && !was.policy.recurring()
+	if assumed {
+		p := was.policy.orZero()
+		p.interval = 24 * time.Hour
+		r.setPolicy(p, m)
+		r.flags |= flagExpected
 	}
-	return u.timeout
-}
-
-// deadline returns the instant after which silence kills r, given h.
-func (u *rules) deadline(r *record, h coverage.History) instant {
-	if !r.state.live() {
-		return never
+	if news, fresh = u.route(r, b, rd, m); assumed && news == nil {
+		news = listOf(change{cause: CauseExpected})
 	}
-	return h.Deadline(r.last, u.timeoutOf(r), u.timeout)
-}
-
-func (u *rules) overdue(r *record, m moment) bool {
-	h := m.history(r.source)
-	return h.Confirmed > u.deadline(r, h)
-}
-
-// quietAfter returns the silence after which r counts towards a mass silence.
-// It is never under an interval: until then a healthy stream is silent too.
-func (u *rules) quietAfter(r *record) time.Duration {
-	interval := u.intervalOf(r)
-	return max(u.timeoutOf(r)-interval, interval)
-}
-
-// expiry returns when r is to be forgotten.
-func (u *rules) expiry(r *record) instant {
-	switch {
-	case r.state.live() || r.flags.has(flagExpected):
-		return never
-	case r.state == Left:
-		return r.since + u.keepLeft
+	if !fresh || r.detail == nil && was == &noDetail {
+		return news, fresh
 	}
-	return r.since + u.keepDead
+	if r.state.beating() {
+		news = stallNews(news, was.stalls, r, r.incarnation != incarnation)
+		news = errorNews(news, &was.runDetail, r)
+		news = u.endedTrouble(news, r, m)
+	}
+	return acknowledge(news, r, b), true
 }
 
-// hear applies a beat of r's own incarnation.
-func (u *rules) hear(r *record, b *Beat, src *Source, m moment) change {
-	now, from, interval := m.now, r.state, u.intervalOf(r)
-
-	relabelled := !r.hasDetail(b) && r.setDetail(b)
-	r.declared = cmp.Or(b.Interval, r.declared)
-	r.flags.set(flagDelayed, u.delayed(r, now-r.last))
-	r.source, r.last, r.stalled = src, now, b.Stalled
-	r.activity = keepText(r.activity, b.Activity)
+// hear applies a beat of r's own run, and returns the cause of the event, if it is one.
+func (u *rules) hear(r *record, b *Beat, rd *reading, m moment) Cause {
+	from, described, interval := r.state, r.description, r.interval()
+	if r.flags.has(flagUnheard) && !r.flags.has(flagStill) {
+		r.moved = m.now // the time before this engine could hear it is no stall
+	}
+	r.takeText(b, rd)
+	r.flags.set(flagDelayed, r.delayed(m.now-r.last))
+	r.last, r.stalled = m.now, b.Stalled
 	if b.Incarnation != 0 {
 		r.seq = max(r.seq, b.Seq)
 	}
-	r.flags &^= flagUnheard
-	r.flags.set(flagIdle, b.Idle)
-	r.flags.set(flagWaiting, b.Waiting)
+	idle := b.Idle || !b.Busy && r.flags.has(flagSaysBusy)
+	r.flags = r.flags&^(beatFlags|flagUnheard|flagPast|flagStale|flagLoneBeat) |
+		flagIdle.when(idle) | (flagBusy | flagSaysBusy).when(b.Busy) | flagWaiting.when(b.Waiting) |
+		flagStarted.when(b.Started && !b.Goodbye) | flagReplies.when(b.Replies) | flagBacksOff.when(b.BacksOff)
 
-	if b.Progress != r.progress || b.Progress == 0 || b.Idle || from == Left {
-		r.progress, r.moved, r.stuckCount = b.Progress, now, 0
+	if b.Progress != r.progress || b.Progress == 0 && !b.Busy || idle || from == 0 || from == Pending || from == Left {
+		r.progress, r.moved, r.stuckCount = b.Progress, m.now, 0
 		r.flags &^= flagStill
-	} else if r.stuckCount < math.MaxInt32 {
+	} else if r.stuckCount < math.MaxUint16 {
 		r.stuckCount++
 	}
-	retimed := interval != u.intervalOf(r)
-	if u.intervalOf(r) > interval {
-		r.flags &^= flagStill
+
+	r.state = Alive // the timing of a stream that beats decides what follows
+	if r.detail != nil || b.Error != "" || len(b.Stalls) > 0 {
+		r.takeDetail(b, from, m)
 	}
-	if !b.Goodbye && u.stoodStill(r, m) {
+	updated := false
+	if now := r.interval(); now != interval || r.description != described {
+		updated = now != interval || r.description.traits().labels != described.traits().labels
+		r.flags &^= flagStill.when(now > interval)
+	}
+	if b.Goodbye {
+		return r.end(b, from, updated)
+	}
+
+	if r.stoodStill(m) {
 		r.flags |= flagStill
 	}
-
-	cause := CauseRecovered
-	switch {
-	case b.Goodbye && b.Error != "":
-		r.state, cause = Dead, CauseFailed
-	case b.Goodbye:
-		r.state, cause = Left, CauseGoodbye
-	case u.stuck(r):
-		r.state, cause = Stuck, CauseStuck
-	default:
-		r.state = Alive
+	if r.stuck() {
+		r.state = Stuck
 	}
-
 	switch {
-	case r.state == from && cause == CauseFailed && r.cause != CauseFailed:
-		r.cause = CauseFailed // already reported dead, but now we know why
-		return change{cause: CauseFailed}
-	case r.state == from && (relabelled || retimed):
-		return change{cause: CauseUpdated}
+	case r.state == from && updated:
+		return CauseUpdated
 	case r.state == from:
-		return change{}
-	case b.Goodbye:
-		return change{cause: cause}
+		return 0
 	case from == 0 || from == Pending:
-		return change{cause: CauseJoined}
+		return CauseJoined
 	case !from.live():
-		return change{cause: CauseRevived}
+		return CauseRevived
+	case r.state == Stuck:
+		return CauseStuck
 	}
-	return change{cause: cause}
+	return CauseRecovered
+}
+
+func (r *record) takeText(b *Beat, rd *reading) {
+	r.source, r.description = rd.source, rd.description
+	r.body = r.body.with(rd.gauges[:rd.numGauges], b.Activity)
+}
+
+// takeDetail applies the rare parts of a beat to r, whose state was from.
+func (r *record) takeDetail(b *Beat, from State, m moment) {
+	if !r.details().equal(b.Error, b.failure()) || len(b.Stalls) > 0 {
+		r.edit().runDetail = runDetail{err: ownText(b.Error), failed: b.failure()}
+	}
+	if p := r.details().policy; p.recurring() {
+		if !from.beating() || b.Started {
+			r.declare(b.Interval) // an earlier run's interval must not overrule the policy
+		}
+		if next := p.afterBeat(m); next != p {
+			r.edit().policy = next
+		}
+	}
+	if len(b.Stalls) > 0 && !b.Goodbye {
+		r.detail.stalls = countingStalls(b.Stalls, r.stuckWindow())
+	}
+	r.tidy()
+}
+
+func (r *record) declare(interval time.Duration) {
+	if t := r.description.traits(); t.declared != interval {
+		t.declared = interval
+		r.description = describe(t)
+	}
+}
+
+// end applies a goodbye to r, whose state was from.
+func (r *record) end(b *Beat, from State, updated bool) Cause {
+	r.flags = r.flags&^(runFlags|flagCrashLoop|flagConflict) | flagEnded.when(b.Incarnation != 0)
+	if b.failure() {
+		r.state, r.cause = Dead, CauseFailed
+		r.release()
+		return CauseFailed
+	}
+	switch r.state = Left; {
+	case from != Left:
+		return CauseGoodbye
+	case updated:
+		return CauseUpdated
+	}
+	return 0
+}
+
+// release lets go of r's tracked connection, which commit then ends.
+func (r *record) release() {
+	if r.details().conn != nil {
+		r.edit().conn = nil
+	}
 }
 
 // delayed reports whether a beat that comes after the given gap is one of a burst
-// that was held up on its way. That matters for a sender faster than the engine's
+// that was held up on its way. That matters for a sender faster than its source's
 // interval: three of its beats are a short time, and the delay would pass for the rest.
-func (u *rules) delayed(r *record, gap time.Duration) bool {
+func (r *record) delayed(gap time.Duration) bool {
 	if r.flags.has(flagDelayed) {
-		return gap < r.declared/2
+		return gap < r.declared()/2
 	}
-	return gap > u.interval && r.declared != 0 && r.declared < u.interval
-}
-
-func (u *rules) stuckWindow(r *record) time.Duration {
-	return time.Duration(u.stuckBeats) * u.intervalOf(r)
+	interval := r.source.class.interval
+	return gap > interval && r.declared() != 0 && r.declared() < interval
 }
 
 // repeating reports whether enough beats in a row have shown no progress.
-func (u *rules) repeating(r *record) bool {
-	return r.stuckCount >= u.stuckBeats && !r.flags.has(flagWaiting)
+func (r *record) repeating() bool {
+	return r.stuckCount >= r.source.class.stuckBeats && !r.flags.has(flagWaiting)
 }
 
 // stoodStill reports whether those beats also span the stuck window, less half a beat
 // for jitter. By their count alone, a burst of delayed beats would look like a stall.
-func (u *rules) stoodStill(r *record, m moment) bool {
-	if !u.repeating(r) || r.flags.has(flagDelayed) || r.stalled >= u.stuckWindow(r) {
+func (r *record) stoodStill(m moment) bool {
+	if !r.repeating() || r.flags.has(flagDelayed) || r.stalled >= r.stuckWindow() {
 		return false
 	}
 	still := r.last - r.moved - m.history(r.source).Lost(r.moved, r.last)
-	return still >= u.stuckWindow(r)-cmp.Or(r.declared, u.intervalOf(r))/2
+	return still >= r.stuckWindow()-cmp.Or(r.declared(), r.interval())/2
 }
 
 // stuck judges r as of its last beat.
-func (u *rules) stuck(r *record) bool {
-	return r.stalled >= u.stuckWindow(r) || u.repeating(r) && r.flags.has(flagStill)
+func (r *record) stuck() bool {
+	return r.stalled > 0 && r.stalled >= r.stuckWindow() || r.details().stalls != nil || r.repeating() && r.flags.has(flagStill)
 }
 
-// expire ends the silence of an overdue record.
+// check applies to r what the passing of time has brought.
+func (u *rules) check(r *record, m moment) (news []change) {
+	if u.overdue(r, m) {
+		news = append(news, u.expire(r, m))
+	}
+	if m.now > u.connDeadline(r, m) {
+		r.release()
+	}
+	if m.now >= r.muteEnd(m) {
+		r.edit().mutedUntil = 0
+		news = append(news, change{cause: CauseUnmuted})
+	}
+	r.tidy()
+	return news
+}
+
+// expire gives the verdict on an overdue record.
 func (u *rules) expire(r *record, m moment) change {
 	if c, ok := u.handBack(r, m); ok {
 		return c
 	}
-	r.state = Dead
-	return change{cause: CauseTimeout}
+	c := change{cause: CauseTimeout}
+	explain := func(format string, detail string) {
+		if c.reason != "" {
+			c.reason += "; "
+		}
+		c.reason += fmt.Sprintf(format, detail)
+	}
+	if r.byPolicy() {
+		if r.flags.has(flagStarted) {
+			explain("its run began, and was not heard again within %s", r.detail.policy.graceInForce().String())
+		} else {
+			c.cause = CauseMissed
+			explain("it was due at %s", r.due(m).time().Format(time.RFC3339))
+		}
+		if r.flags.has(flagRestored) && r.flags.has(flagUnheard) || r.flags.has(flagPast) || r.unseen(m) > 0 {
+			explain("%s", "the monitor could not hear for part of the wait")
+		}
+	}
+	if refusal := r.details().refusal; refusal != "" {
+		explain("its messages were being refused: %s", refusal)
+	}
+	if r.state.live() {
+		r.release()
+	}
+	r.flags = r.flags&^flagStarted | flagWasDead.when(r.state.beating()) |
+		flagLoneBeat.when(r.state.beating() && r.since == r.last && !r.flags.has(flagUnheard))
+	r.state, r.cause = Dead, c.cause
+	return c
+}
+
+// seldomHint explains a revival, if r died only because it beats too seldom.
+func (r *record) seldomHint(b *Beat, m moment) string {
+	if !r.flags.has(flagLoneBeat) || r.cause != CauseTimeout || b.Interval != 0 {
+		return ""
+	}
+	return fmt.Sprintf("it seems to beat about every %v, but its timeout is %v: have it declare interval_ms, or give it or its source an Interval",
+		(m.now - r.last).Round(r.source.class.interval/5), r.timeout(m))
 }

@@ -29,6 +29,9 @@ type History struct {
 	// one is open, and its end is the earliest that hearing can have resumed.
 	outages []outage
 	causes  int // of blindness, that still hold
+
+	woke  Instant // from the last suspension
+	slept time.Duration
 }
 
 type outage struct{ from, to Instant }
@@ -86,11 +89,19 @@ func (h History) Silence(last, now Instant) time.Duration {
 	return max(0, now-last-h.Lost(last, now))
 }
 
-// Deadline returns the instant after which a stream that was last heard at last is
-// dead. After an outage, workers get some time to reconnect. That time is cut short
-// once the counted silence reaches three timeouts, or else a link that kept failing
-// and recovering could hide a death for ever.
-func (h History) Deadline(last Instant, timeout, reconnect time.Duration) Instant {
+// Unseen is Lost together with the time for which the machine was last suspended, which
+// the monotonic clock leaves out.
+func (h History) Unseen(from, to Instant) time.Duration {
+	if from <= h.woke && h.woke <= to {
+		return h.Lost(from, to) + h.slept
+	}
+	return h.Lost(from, to)
+}
+
+// Deadline returns the instant after which the silence since last is over timeout. It is
+// put off until reconnect has passed since the latest outage, but only for as long as
+// the silence is under limit.
+func (h History) Deadline(last Instant, timeout, reconnect, limit time.Duration) Instant {
 	if h.blind() {
 		return Never
 	}
@@ -99,5 +110,5 @@ func (h History) Deadline(last Instant, timeout, reconnect time.Duration) Instan
 	}
 	resumed := h.outages[len(h.outages)-1].to
 	start := last + h.Lost(last, resumed)
-	return max(start+timeout, min(resumed+reconnect, start+3*timeout))
+	return max(start+timeout, min(resumed+reconnect, start+limit))
 }

@@ -12,8 +12,8 @@ import (
 type Config struct {
 	// Name is the name under which the monitor's own pauses are reported.
 	Name string
-	// Interval is the time between beats. A tick may be half of it late, a probe
-	// may take all of it, and an outage is over after that long without a failure.
+	// Interval is the time between beats. A probe may take that long, and an
+	// outage is over after that long without a failure.
 	Interval time.Duration
 	// Period is the time between calls of Tick.
 	Period time.Duration
@@ -50,11 +50,12 @@ type Tracker struct {
 	probes     []*Probe // of the open sources
 	unclaimed  History
 	recoveries int
+	tolerance  time.Duration // how late a tick may be
 }
 
 // New returns a tracker with no sources.
 func New(cfg Config) *Tracker {
-	return &Tracker{cfg: cfg, timer: Probe{Status: Status{Source: cfg.Name}}}
+	return &Tracker{cfg: cfg, tolerance: cfg.Interval / 2, timer: Probe{Status: Status{Source: cfg.Name}}}
 }
 
 // lock takes the lock for a change, notices what has become overdue, and returns
@@ -79,7 +80,7 @@ func (t *Tracker) lock() Instant {
 }
 
 func (t *Tracker) tickOverdue() Instant {
-	return t.timer.history.Confirmed + t.cfg.Period + t.cfg.Interval/2
+	return t.timer.history.Confirmed + t.cfg.Period + t.tolerance
 }
 
 func (t *Tracker) probeOverdue(p *Probe) Instant {
@@ -96,12 +97,23 @@ func (t *Tracker) Tick() {
 	t.confirm(&t.timer, now, now)
 }
 
-// Interrupt is a pause that takes no time on the monitor's clock.
-func (t *Tracker) Interrupt(reason string) {
+// Tolerate makes any tick that is more than d late a pause.
+func (t *Tracker) Tolerate(d time.Duration) {
+	t.lock()
+	defer t.mu.Unlock()
+	t.tolerance = min(t.tolerance, d)
+}
+
+// Interrupt is a pause that takes no time on the monitor's clock. Slept is its real
+// length, if that is known.
+func (t *Tracker) Interrupt(reason string, slept time.Duration) {
 	now := t.lock()
 	defer t.mu.Unlock()
 	t.confirm(&t.timer, now, now)
 	t.pause(now, reason)
+	if slept > 0 {
+		t.eachHistory(&t.timer, func(h *History) { h.woke, h.slept = now, slept })
+	}
 }
 
 // pause makes every source blind from the last tick until now.

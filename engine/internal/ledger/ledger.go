@@ -7,6 +7,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"iter"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -93,6 +94,24 @@ func (l *Ledger[T]) After(at Place) (*Entry[T], bool) {
 		return en, true
 	}
 	return nil, false
+}
+
+// Floor returns the place before the oldest entry.
+func (l *Ledger[T]) Floor() Place {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.floor
+}
+
+// Backward yields the entries from the latest to the oldest.
+func (l *Ledger[T]) Backward() iter.Seq[*Entry[T]] {
+	return func(yield func(*Entry[T]) bool) {
+		for pos := l.Head().Pos; pos > 0; pos-- {
+			if en, held := l.After(Place{Pos: pos - 1}); !held || !yield(en) {
+				return
+			}
+		}
+	}
 }
 
 // Seek returns the place of a revision, if the ledger holds all that follows it.

@@ -1,0 +1,190 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A mass silence is most of a group and at least minMass streams. For a path or the
+// whole engine, minWhole are enough if they are all that it has.
+const minMass, minWhole = 10, 3
+
+// A group is streams that could fall silent for one reason: those of a path, of a
+// source, or with neither set, all. A stream's own group has both.
+type group struct {
+	source *Source
+	path   string
+}
+
+// groupOf returns r's own group, or the zero group if a timeout cannot kill it.
+func groupOf(r *record) group {
+	if !r.bySilence() {
+		return group{}
+	}
+	return group{r.source, r.description.traits().path}
+}
+
+// within returns the groups that a stream's own group is part of, narrowest first.
+func (g group) within() []group {
+	if g.path == "" {
+		return []group{{source: g.source}, {}}
+	}
+	return []group{{path: g.path}, {source: g.source}, {}}
+}
+
+func (g group) contains(own group) bool { return slices.Contains(own.within(), g) }
+
+// A population counts the streams in each group.
+type population struct {
+	mu    sync.Mutex
+	sizes map[group]int
+}
+
+func (p *population) move(from, to group) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.add(from, -1)
+	p.add(to, 1)
+}
+
+func (p *population) add(own group, n int) {
+	if own.source == nil {
+		return
+	}
+	for _, g := range own.within() {
+		if p.sizes[g] += n; p.sizes[g] == 0 {
+			delete(p.sizes, g)
+		}
+	}
+}
+
+func (p *population) size(g group) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.sizes[g]
+}
+
+// An incident is the latest mass silence. It is guarded by Engine.sweeping.
+type incident struct {
+	began instant           // the earliest last beat of its streams
+	marks map[group]instant // until when each group's deaths are part of it
+}
+
+func (in *incident) covers(own group, now instant) bool {
+	return len(in.marks) > 0 && own.source != nil && slices.ContainsFunc(own.within(), func(g group) bool { return now < in.marks[g] })
+}
+
+// A census counts the streams of a group that are about to die.
+type census struct {
+	quiet, heard int           // heard leaves out those that have never beaten
+	timeout      time.Duration // the shortest
+	began        instant       // the earliest last beat
+}
+
+func (c census) plus(o census) census {
+	if c.quiet == 0 {
+		return o
+	}
+	return census{c.quiet + o.quiet, c.heard + o.heard, min(c.timeout, o.timeout), min(c.began, o.began)}
+}
+
+// takeCensus counts, by their own group, the quiet streams that no incident covers.
+func (e *Engine) takeCensus(m moment) map[group]census {
+	quiet := map[group]census{}
+	e.table.visitDue(alarmQuiet, m.now, func(r *record) instant {
+		if !r.bySilence() {
+			return never
+		}
+		after := r.quietAfter(m)
+		if m.now-r.last <= after {
+			return r.last + after
+		}
+		// A worker that still has long to reconnect after an outage is not about to die.
+		own, timeout := groupOf(r), r.timeout(m)
+		if m.history(r.source).Silence(r.last, m.now) > after && e.rules.deadline(r, m)-m.now <= timeout-after && !e.incident.covers(own, m.now) {
+			c := census{quiet: 1, timeout: timeout, began: r.last}
+			if r.state != Pending {
+				c.heard = 1
+			}
+			quiet[own] = quiet[own].plus(c)
+		}
+		return r.last + after
+	})
+	return quiet
+}
+
+// findMassSilence announces a mass silence if the given groups, which have deaths due,
+// are part of one, and has their deaths marked.
+func (e *Engine) findMassSilence(dying []group, m moment) {
+	quiet, totals := e.takeCensus(m), map[group]census{}
+	for own, c := range quiet {
+		for _, g := range own.within() {
+			totals[g] = totals[g].plus(c)
+		}
+	}
+	silent := maps.Clone(totals)
+	maps.DeleteFunc(silent, func(g group, c census) bool {
+		size := e.population.size(g)
+		most, all := c.quiet >= minMass && 2*c.quiet > size, g.source == nil && c.heard >= minWhole && c.quiet >= size
+		return !most && !all
+	})
+	involved := func(own group) bool {
+		return slices.ContainsFunc(own.within(), func(g group) bool { return silent[g].quiet > 0 })
+	}
+	if !slices.ContainsFunc(dying, involved) {
+		return
+	}
+
+	maps.DeleteFunc(quiet, func(own group, _ census) bool { return !involved(own) })
+	named := narrowest(quiet)
+	in, c := &e.incident, totals[named]
+	maps.DeleteFunc(in.marks, func(_ group, until instant) bool { return until <= m.now })
+	for own := range quiet {
+		for _, g := range own.within() {
+			// A group wider than the one named would mark deaths that it does not explain.
+			if silent[g].quiet > 0 && named.contains(own) && (g == named || named == group{} || g.path != "" && named.path == "") {
+				in.marks[g] = m.now + silent[g].timeout
+			}
+		}
+	}
+	// Streams with a longer timeout come to notice later, though they fell silent with the rest.
+	if in.began != never && (c.began-in.began).Abs() <= 2*e.cfg.Interval {
+		return
+	}
+	in.began = c.began
+	reason, source := fmt.Sprintf("%d of %d streams are silent", c.quiet, e.population.size(named)), named.source
+	if named.path != "" {
+		reason = fmt.Sprintf("%d of %d streams on path %q are silent", c.quiet, e.population.size(named), named.path)
+		source = explaining(quiet, func(own group) group { return group{source: own.source} }).source
+	}
+	e.announce(cmp.Or(cmp.Or(source, e.none).name, engineName), named.path, change{cause: CauseMassSilence, reason: reason}, m.now)
+}
+
+// narrowest returns the path that explains the quiet streams, or else the source, or else
+// the whole engine.
+func narrowest(quiet map[group]census) group {
+	return cmp.Or(
+		explaining(quiet, func(own group) group { return group{path: own.path} }),
+		explaining(quiet, func(own group) group { return group{source: own.source} }),
+	)
+}
+
+// explaining returns the group of one kind that holds nine in ten of the quiet streams,
+// if any does. The rest may have died of something else.
+func explaining(quiet map[group]census, kind func(own group) group) group {
+	all, counts := 0, map[group]int{}
+	for own, c := range quiet {
+		all += c.quiet
+		counts[kind(own)] += c.quiet
+	}
+	for g, n := range counts {
+		if 10*n >= 9*all {
+			return g
+		}
+	}
+	return group{}
+}

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+
+	"github.com/vitals/vitals/internal/refusal"
+	"github.com/vitals/vitals/internal/throttle"
+)
+
+// A complaint counts one kind of bad input, and limits how often it is logged.
+type complaint struct {
+	count atomic.Uint64
+	log   throttle.Throttle
+}
+
+func (s *Source) complain(c *complaint, message, id string, err error) {
+	c.count.Add(1)
+	if skipped, ok := c.log.Allow(s.engine.cfg.Clock.Now()); ok {
+		s.engine.cfg.Logger.Warn(message, "source", s.name, "id", ownText(id), "error", err, "not_logged", skipped)
+	}
+}
+
+// Refuse counts and logs input that the transport could not make a beat of. The
+// reason is the one of [ErrBadID], [ErrTooLarge] and [ErrForbidden] that err
+// wraps, or else [ErrMalformed].
+func (s *Source) Refuse(err error) { s.RefuseFor("", err) }
+
+// RefuseFor is Refuse for input that is known to be for one id. If that stream then
+// dies, the reason says that its messages were being refused.
+func (s *Source) RefuseFor(id string, err error) {
+	e, name := s.engine, cmp.Or(refusal.Name(err), refusal.Name(ErrMalformed))
+	s.complain(&e.refusals[slices.Index(refusal.Names[:], name)], "vitals: refused a beat", id, err)
+	if id != "" {
+		text := err.Error()
+		_ = e.amend(id, func(r *record, _ moment) (change, error) { // a stream that does not exist cannot die
+			r.noteRefusal(text)
+			return change{}, nil
+		})
+	}
+}
+
+// noteRefusal keeps the first refusal since the last beat.
+func (r *record) noteRefusal(text string) {
+	if r.details().refusal == "" {
+		r.edit().refusal = ownText(text)
+	}
+}
+
+func (s *Source) omit(id string, err error) {
+	s.complain(&s.engine.omissions, "vitals: took a beat without one of its readings", id, err)
+}

@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A Relay carries beats that reached only this monitor to the others that judge them. The
+// NATS receiver is one. Its methods must be safe for concurrent use.
+type Relay interface {
+	// Judges reports whether this monitor is one of those that judge id.
+	Judges(id string) bool
+	// Pass sends on beats that came through the given source, and does not keep them.
+	// Each has a reply, which Pass fills in if other monitors alone judge its id. A beat
+	// whose reply has an error was refused here.
+	Pass(from SourceConfig, beats []Beat, replies []Reply) error
+}
+
+// SetRelay adds a relay, until unset is called. While the engine also has a shared store,
+// the beats of [SourceConfig.Balanced] sources are passed on by the first relay, and kept
+// here only if some relay says that this monitor judges them.
+func (e *Engine) SetRelay(r Relay) (unset func()) {
+	remove := e.relays.add(r)
+	e.updateRelaying()
+	return func() {
+		remove()
+		e.updateRelaying()
+	}
+}
+
+func (e *Engine) updateRelaying() {
+	e.wiring.Lock()
+	defer e.wiring.Unlock()
+	relays := e.relays.list()
+	if len(relays) > 0 && slices.ContainsFunc(e.Stores(), func(s StoreStatus) bool { return s.Shared }) {
+		e.relaying.Store(&relays)
+	} else {
+		e.relaying.Store(nil)
+	}
+}
+
+// relay is Answer for a balanced source whose beats other monitors need too.
+func (s *Source) relay(relays []Relay, beats []Beat, replies []Reply) []Reply {
+	m, first := s.engine.moment(), len(replies)
+	for i := range beats {
+		b := &beats[i]
+		var reply Reply
+		if slices.ContainsFunc(relays, func(r Relay) bool { return r.Judges(b.ID) }) {
+			s.answer(b, m, &reply)
+		} else {
+			clean, err := b.Normalize()
+			if err != nil {
+				s.RefuseFor(b.ID, err)
+			} else {
+				err = s.checkOpen()
+			}
+			reply = Reply{Incarnation: b.Incarnation, Seq: b.Seq, Err: err, Omitted: clean.Omitted}
+		}
+		replies = append(replies, reply)
+	}
+	if err := relays[0].Pass(s.cfg, beats, replies[first:]); err != nil {
+		err = fmt.Errorf("%w: cannot pass the beat on to the other monitors: %w", ErrUnavailable, err)
+		for i := first; i < len(replies); i++ {
+			if replies[i].Err == nil {
+				replies[i].Err = err
+			}
+		}
+	}
+	return replies
+}

@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A Store keeps an engine's streams beyond its life. It attaches itself as it opens, so
+// that the HTTP API, the gRPC service and the metrics reach it through the engine. Its
+// methods must be safe for concurrent use.
+type Store interface {
+	// Sync returns nil once what the engine now holds of id is committed, or at once
+	// if id is not the store's to keep.
+	Sync(ctx context.Context, id string) error
+	// History is as [Engine.History], for the streams that the store keeps.
+	History(ctx context.Context, id string) ([]Event, error)
+	// Status must not block.
+	Status() StoreStatus
+}
+
+// A StoreStatus says how a [Store] is faring.
+type StoreStatus struct {
+	Name string `json:"name"`
+	// Shared is true if other monitors may use the store too, and Leading if this one writes it.
+	Shared  bool `json:"shared"`
+	Leading bool `json:"leading"`
+	// Lag is how long the oldest change that is not yet stored has waited.
+	Lag time.Duration `json:"lag_ns"`
+	// Error says why the store is failing, or is empty.
+	Error string `json:"error,omitzero"`
+}
+
+// Attach adds a store, until detach is called.
+func (e *Engine) Attach(s Store) (detach func()) {
+	remove := e.stores.add(s)
+	e.updateRelaying()
+	return func() {
+		remove()
+		e.updateRelaying()
+	}
+}
+
+// Stores reports on each open store.
+func (e *Engine) Stores() (list []StoreStatus) {
+	for _, s := range e.stores.list() {
+		list = append(list, s.Status())
+	}
+	return list
+}
+
+// Sync waits until what the engine now holds of a stream, or that it holds nothing, is
+// stored. Call it after Expect, Forget, Mute or Cancel, before you tell anyone that
+// the call has taken effect. Its error wraps [ErrUnavailable]. With no store it
+// returns nil.
+func (e *Engine) Sync(ctx context.Context, id string) error {
+	for _, s := range e.stores.list() {
+		if err := s.Sync(ctx, id); errors.Is(err, ErrUnavailable) {
+			return err
+		} else if err != nil {
+			return fmt.Errorf("%w: the change to %.64q is not stored: %w", ErrUnavailable, id, err)
+		}
+	}
+	return nil
+}
+
+// History returns a stream's last 50 changes, oldest first, or for an empty id the recent
+// changes of all streams and sources. With no store it has only what the ledger holds.
+func (e *Engine) History(ctx context.Context, id string) ([]Event, error) {
+	stores := e.stores.list()
+	if len(stores) == 0 {
+		return e.ledgerHistory(id), nil
+	}
+	var events []Event
+	for _, s := range stores {
+		part, err := s.History(ctx, id)
+		if err != nil {
+			return nil, fmt.Errorf("%w: cannot read the history: %w", ErrUnavailable, err)
+		}
+		events = append(events, part...)
+	}
+	if len(stores) > 1 {
+		slices.SortStableFunc(events, func(a, b Event) int { return a.Time.Compare(b.Time) })
+	}
+	return events, nil
+}
+
+func (e *Engine) ledgerHistory(id string) (events []Event) {
+	most := 50
+	if id == "" {
+		most = 500
+	}
+	for en := range e.ledger.Backward() {
+		v := &en.Value
+		if v.cause == CauseRestored || id != "" && (v.about != nil || string(v.record.body.id()) != id) {
+			continue
+		}
+		if len(events) == most || id != "" && v.cause == CauseForgotten {
+			break
+		}
+		events = append(events, e.eventOf(en.Rev, v))
+	}
+	slices.Reverse(events)
+	return events
+}
+
+// Counted returns for how much of the engine's life every source could hear. A store
+// that keeps this one number can tell, after a crash, how much each silence had grown.
+func (e *Engine) Counted() time.Duration {
+	m := e.moment()
+	return m.view.Unclaimed(m.now).Silence(0, m.now)
+}

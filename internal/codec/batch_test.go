@@ -23,15 +23,22 @@ import (
 // samples are beats that between them tell every field from every other.
 var samples = []engine.Beat{
 	fullBeat, {ID: "bare"}, {ID: "idle", Idle: true}, {ID: "waiting", Waiting: true}, {ID: "left", Goodbye: true},
+	{ID: "busy", Busy: true}, {ID: "replies", Replies: true}, {ID: "started", Started: true}, {ID: "slow", BacksOff: true}, {ID: "job", Ping: true},
 	{ID: "zeros", Labels: map[string]string{"a": "", "b": strings.Repeat("x", 256)}, Gauges: map[string]float64{"a": 0}},
 }
 
 func fromGenerated(p *vitalspb.Beat) engine.Beat {
 	millis := func(n uint64) time.Duration { return time.Duration(min(n, math.MaxInt64/1_000_000)) * time.Millisecond }
+	var stalls []engine.Stall
+	for _, s := range p.GetStalls()[:min(len(p.GetStalls()), engine.MaxStalls+1)] {
+		stalls = append(stalls, engine.Stall{Task: s.GetTask(), Activity: s.GetActivity(), For: millis(s.GetForMs()), Stack: s.GetStack(), GivenUp: s.GetGivenUp()})
+	}
 	return engine.Beat{
 		ID: p.GetId(), Incarnation: p.GetIncarnation(), Seq: p.GetSeq(), Progress: p.GetProgressCounter(),
 		Interval: millis(p.GetIntervalMs()), Activity: p.GetCurrentActivity(), Idle: p.GetIdle(), Waiting: p.GetWaiting(),
 		Stalled: millis(p.GetStalledMs()), Goodbye: p.GetGoodbye(), Error: p.GetError(), Labels: p.GetLabels(), Gauges: p.GetGauges(),
+		Busy: p.GetBusy(), Path: p.GetPath(), Stalls: stalls, Replies: p.GetReplies(), Cancelled: p.GetCancelled(),
+		Started: p.GetRunStarted(), BacksOff: p.GetBacksOff(), Ping: p.GetIsPing(),
 	}
 }
 
@@ -56,7 +63,7 @@ func decodeBatch(data []byte) (beats []engine.Beat, err error) {
 }
 
 func TestBatchesAreWrittenAsTheSchemaSays(t *testing.T) {
-	want := slices.Repeat(samples, 200)
+	want := slices.Repeat(samples, 150)
 	batches, err := codec.EncodeBatches(want, 64<<10)
 	testkit.Must(t, err)
 	testkit.Equal(t, len(batches), 2)

@@ -1,9 +1,11 @@
 package codec_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
@@ -21,6 +24,28 @@ var fullBeat = engine.Beat{
 	ID: "billing-7", Incarnation: 81723, Seq: 12, Progress: 40, Interval: 5 * time.Second, Activity: "rendering",
 	Idle: true, Waiting: true, Stalled: time.Second, Goodbye: true, Error: "oops",
 	Labels: map[string]string{"owner": "payments"}, Gauges: map[string]float64{"buffered_events": 3},
+	Busy: true, Path: "n1", Replies: true, Cancelled: 9, Started: true, BacksOff: true, Ping: true,
+	Stalls: []engine.Stall{{Task: 4, Activity: "page 3", For: time.Minute, Stack: "main.f\n\tf.go:7", GivenUp: true}, {Task: 5}},
+}
+
+// decodeJSON returns a message's beats and its first error.
+func decodeJSON(message []byte) (beats []engine.Beat, first error) {
+	all, err := codec.DecodeJSON(message)
+	if err != nil {
+		return nil, err
+	}
+	for b, err := range all {
+		beats, first = append(beats, b), cmp.Or(first, err)
+	}
+	return beats, first
+}
+
+func newSource(t *testing.T) (*engine.Engine, *engine.Source) {
+	t.Helper()
+	eng := testkit.Engine(t, engine.Config{})
+	src, err := eng.NewSource(engine.SourceConfig{Name: "test"})
+	testkit.Must(t, err)
+	return eng, src
 }
 
 func decodeAll(t *testing.T, messages [][]byte) (beats []engine.Beat) {
@@ -28,8 +53,7 @@ func decodeAll(t *testing.T, messages [][]byte) (beats []engine.Beat) {
 	for _, m := range messages {
 		got, err := decodeBatch(m)
 		if len(m) == 0 || m[0] != 0x12 {
-			got = make([]engine.Beat, 1)
-			got[0], err = codec.DecodeJSON(m)
+			got, err = decodeJSON(m)
 		}
 		testkit.Must(t, err)
 		beats = append(beats, got...)
@@ -38,6 +62,11 @@ func decodeAll(t *testing.T, messages [][]byte) (beats []engine.Beat) {
 }
 
 func TestEveryFieldSurvivesBothForms(t *testing.T) {
+	for field, v := range reflect.ValueOf(fullBeat).Fields() {
+		if v.IsZero() && field.Name != "Omitted" {
+			t.Errorf("fullBeat has no %s", field.Name)
+		}
+	}
 	for first, beats := range map[byte][]engine.Beat{'{': {fullBeat}, 0x12: {fullBeat, {ID: "b"}}} {
 		messages, err := wire.Encode(beats, wire.MaxMessage)
 		testkit.Must(t, err)
@@ -72,6 +101,19 @@ var writtenByPeople = map[string]engine.Beat{
 	`{"id":7,"stalled_ms":12.5,"interval_ms":4999.7}`:         {ID: "7", Stalled: 13 * time.Millisecond, Interval: 5 * time.Second},
 	`{"labels":{"shard":3,"x":null},"gauges":{"nan":null}}`:   {Labels: map[string]string{"shard": "3"}},
 	`{"current_activity":"\ud83d\ude00 \\ud83d \uD83D"}`:      {Activity: "😀 \\ud83d \uFFFD"},
+
+	`{"gauges":{"ok":true,"lost":false,"lines":"   7"}}`:     {Gauges: map[string]float64{"ok": 1, "lost": 0, "lines": 7}},
+	`{"labels":[],"gauges":[ ],"stalls":{}}`:                 {},
+	`{"idle":1,"waiting":"true","goodbye":0,"busy":"False"}`: {Idle: true, Waiting: true},
+	`{"error":false}`:          {},
+	`{"error":0}`:              {},
+	`{"error":3}`:              {Error: "3"},
+	`{"error":{"code":"EIO"}}`: {Error: `{"code":"EIO"}`},
+	`{"current_activity":"\\\": NaN","other":[NaN,-inf]}`: {Activity: `\": NaN`},
+	`{"beats":7}`:             {},
+	`{"seq":1,"beats":[1,2]}`: {Seq: 1},
+	`{"beats":[{"id":"a","goodbye":true}],"sent":"today"}`: {ID: "a", Goodbye: true},
+	`{"stalls":[{"task":"2","forMs":1e3,"stack":null}]}`:   {Stalls: []engine.Stall{{Task: 2, For: time.Second}}},
 }
 
 func TestJSONAsPeopleWriteIt(t *testing.T) {
@@ -80,22 +122,86 @@ func TestJSONAsPeopleWriteIt(t *testing.T) {
 	}
 }
 
-func TestRefusalsNameTheirCause(t *testing.T) {
-	eng := testkit.Engine(t, engine.Config{})
-	src, err := eng.NewSource(engine.SourceConfig{Name: "test"})
+func TestABadReadingCostsOnlyThatReading(t *testing.T) {
+	for fields, says := range map[string]string{
+		`"gauges":{"loss":NaN,"kept":1}`:               "loss",
+		`"gauges":{"loss":-Infinity,"kept":1}`:         "loss",
+		`"gauges":{"loss":-nan,"kept":1}`:              "loss",
+		`"gauges":{"loss":1e999,"kept":1}`:             "loss",
+		`"gauges":{"load":"high","kept":1}`:            `for "load", want a number`,
+		`"gauges":{"load":[1,2,3],"kept":1}`:           `for "load", want a number`,
+		`"gauges":{"":2,"kept":1}`:                     "is empty",
+		`"gauges":{"kept":1},"labels":{"a":{}}`:        `for "a", want a string`,
+		`"gauges":{"kept":1},"labels":["a"]`:           "want an object",
+		`"gauges":{"kept":1},"busy":3`:                 "busy",
+		`"gauges":{"kept":1},"stalls":2`:               "want a list",
+		`"gauges":{"kept":1},"current_activity":["a"]`: "current_activity",
+	} {
+		eng, src := newSource(t)
+		var got engine.Reply
+		testkit.Must(t, codec.Receive(src, "w", []byte(`{"progress_counter":7,`+fields+`}`), func(_ *engine.Beat, r engine.Reply) { got = r }))
+		testkit.Must(t, got.Err)
+		testkit.Contains(t, fmt.Sprint(got.Omitted), says)
+		s, _ := eng.Stream("w")
+		testkit.Equal(t, fmt.Sprint(s.State, s.Progress, s.Gauges, s.Labels, eng.Stats().Omitted), "alive 7 map[kept:1] map[] 1")
+	}
+}
+
+func TestJSONBatchesLoseOnlyTheirBadBeats(t *testing.T) {
+	list := `[{"id":"a"},{"seq":-1,"id":"b"},7,` + strings.Repeat(`{"id":"c"},`, 100) + `{"id":"a","goodbye":true}]`
+	for _, message := range []string{list, `{"beats":` + list + `}`} {
+		eng, src := newSource(t)
+		var heard []string
+		testkit.Must(t, codec.Receive(src, "", []byte(message), func(b *engine.Beat, r engine.Reply) {
+			heard = append(heard, b.ID+":"+r.State.String()+codec.Describe("", r.Err).Reason)
+		}))
+		testkit.Equal(t, strings.Join(heard, " "), "a:alive b:malformed :malformed "+strings.Repeat("c:alive ", 100)+"a:left")
+		testkit.Equal(t, eng.Stats().Refused["malformed"], 2)
+	}
+	for _, empty := range []string{`[]`, `{"beats":[]}`, `{"beats":null}`} {
+		testkit.Equal(t, decodeAll(t, [][]byte{[]byte(empty)}), nil)
+	}
+}
+
+func TestRepliesSurviveTheWire(t *testing.T) {
+	beat := &engine.Beat{ID: "w", Incarnation: 1<<64 - 1, Seq: 4}
+	data := codec.EncodeReplies([]transport.Reply{
+		codec.ReplyTo(beat, engine.Reply{State: engine.Stuck, WasDead: true, Omitted: engine.ErrTooLarge, Cancel: engine.Cancellation{Incarnation: 7, Seq: 3, Reason: "why"}}),
+		codec.ReplyTo(&engine.Beat{ID: "x"}, engine.Reply{Err: engine.ErrFull}),
+		codec.ReplyTo(&engine.Beat{ID: "y"}, engine.Reply{Err: engine.ErrUnavailable}),
+	})
+	testkit.Contains(t, string(data), `{"replies":[{"id":"w","incarnation":18446744073709551615,"seq":4,"state":"stuck",`+
+		`"omitted":{"reason":"too_large","error":"too large"},"was_dead":true,"cancel":{"incarnation":7,"seq":3,"reason":"why"}},`+
+		`{"id":"x","reason":"table_full","error":"table full"},`)
+	got, err := codec.DecodeReplies(data)
 	testkit.Must(t, err)
+	testkit.Equal(t, codec.EncodeReplies(got), data)
+	testkit.Must(t, got[0].Err)
+	testkit.ErrorIs(t, got[1].Err, engine.ErrFull)
+	testkit.ErrorIs(t, got[2].Err, engine.ErrUnavailable)
+
+	got, err = codec.DecodeReplies([]byte(`{"replies":[{"id":"w","state":"dozing","was_dead":true,"later":1}]}`))
+	testkit.Must(t, err)
+	testkit.Equal(t, got[0].Reply, engine.Reply{WasDead: true})
+	_, err = codec.DecodeReplies([]byte(`{"ok":true}`))
+	testkit.Contains(t, fmt.Sprint(err), "want a monitor's replies")
+}
+
+func TestRefusalsNameTheirCause(t *testing.T) {
+	eng, src := newSource(t)
 	cases := []struct {
 		message string
 		err     error
 		says    string
 	}{
 		{`ok`, engine.ErrMalformed, `got "ok"`},
-		{`[{"seq":1}]`, engine.ErrMalformed, "a JSON object"},
+		{`[[{"seq":1}]]`, engine.ErrMalformed, "a JSON object"},
+		{`{"seq":1,"beats":[{}]}`, engine.ErrMalformed, `both "beats"`},
 		{`{"seq":1}{"seq":2}`, engine.ErrMalformed, "after top-level value"},
 		{`{"progress_counter":-1}`, engine.ErrMalformed, `progress_counter is "-1": want a whole number`},
 		{`{"idle":"yes"}`, engine.ErrMalformed, "idle"},
 		{`{"progress_counter":0.5}`, engine.ErrMalformed, "whole number"},
-		{`{"gauges":{"load":"high"}}`, engine.ErrMalformed, `for "load", want a number`},
+		{"\x1f\x8b\x08", engine.ErrMalformed, "gzip"},
 		{"\x12\x7f", engine.ErrMalformed, "not valid protobuf"},
 		{`{"interval_ms":18446744073710}`, engine.ErrTooLarge, "32 days"},
 		{strings.Repeat(" ", wire.MaxMessage+1), engine.ErrTooLarge, "1048576"},
@@ -105,7 +211,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	for _, tc := range cases {
 		testkit.ErrorIs(t, wire.Deliver(src, "a", []byte(tc.message)), tc.err, tc.says)
 	}
-	testkit.Equal(t, eng.Stats().Refused, map[string]uint64{"malformed": 8, "too_large": 2, "bad_id": 1, "forbidden": 1, "table_full": 0})
+	testkit.Equal(t, eng.Stats().Refused, map[string]uint64{"malformed": 9, "too_large": 2, "bad_id": 1, "forbidden": 1, "table_full": 0})
 	testkit.Equal(t, eng.Streams(), nil)
 
 	sub := eng.Subscribe()
@@ -126,17 +232,25 @@ func FuzzJSON(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, message []byte) {
-		got, err := codec.DecodeJSON(message)
+		beats, err := decodeJSON(message)
 		if err != nil && !errors.Is(err, engine.ErrMalformed) {
 			t.Fatal(err)
 		}
-		got, refusal := got.Normalize()
+		if len(beats) != 1 || strings.Contains(string(message), "beats") {
+			return
+		}
+		normal := func(b engine.Beat) (engine.Beat, error) {
+			b, err := b.Normalize()
+			b.Omitted = nil
+			return b, err
+		}
+		got, refusal := normal(beats[0])
 
 		var p vitalspb.Beat
 		if json.Valid(message) && (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(message, &p) == nil {
 			testkit.Must(t, err)
 			// Spelled with a point or an exponent, larger numbers are rounded.
-			if want, _ := fromGenerated(&p).Normalize(); max(want.Incarnation, want.Seq, want.Progress) < 1<<53 {
+			if want, _ := normal(fromGenerated(&p)); max(want.Incarnation, want.Seq, want.Progress, want.Cancelled) < 1<<53 {
 				testkit.Equal(t, got, want)
 			}
 		}

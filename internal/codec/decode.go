@@ -9,19 +9,6 @@ import (
 
 var errTooLarge = fmt.Errorf("%w: the message has over %d bytes", engine.ErrTooLarge, MaxMessage)
 
-// Decode is DecodeBatch for a message of any form.
-func Decode(message []byte, take func([]engine.Beat)) (err error) {
-	if len(message) > 0 && message[0] == byte(tagBeat) {
-		return DecodeBatch(message, take)
-	}
-	beats := runs.Get().(*run)
-	defer runs.Put(beats)
-	if beats[0], err = DecodeJSON(message); err == nil {
-		take(beats[:1])
-	}
-	return err
-}
-
 // A run is room for some of a batch. Reusing it, maps and all, is what keeps steady
 // beats from allocating.
 type run [64]engine.Beat

@@ -2,34 +2,70 @@ package codec
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/internal/refusal"
 	"github.com/vitals/vitals/transport"
 )
-
-// MaxRefusals is the most refusals that one answer lists. Senders keep their
-// messages small enough to have fewer beats.
-const MaxRefusals = 1 << 14
 
 // Deliver is documented in package wire.
 func Deliver(src *engine.Source, scope string, message []byte) error {
 	var refused transport.Refusals
-	unread := Decode(message, func(beats []engine.Beat) {
-		Answer(src, beats, Scope(scope), func(b *engine.Beat, reply engine.Reply) { refused.Add(b.ID, reply.Err) })
-	})
-	if unread != nil {
-		src.Refuse(unread)
-	}
+	unread := Receive(src, scope, message, func(b *engine.Beat, reply engine.Reply) { refused.Add(b.ID, reply.Err) })
 	return cmp.Or(unread, refused.Err())
+}
+
+// Receive gives src the beats of a message of any form, and calls hear with the reply
+// to each, in order. The beat is valid only until hear returns. The error is why the
+// message, or the rest of it, could not be read; src has counted that too.
+func Receive(src *engine.Source, scope string, message []byte, hear func(*engine.Beat, engine.Reply)) (unread error) {
+	allow := Scope(scope)
+	take := func(beats []engine.Beat) { Answer(src, beats, allow, hear) }
+	if len(message) > 0 && message[0] == byte(tagBeat) {
+		unread = DecodeBatch(message, take)
+	} else {
+		unread = decodeJSONRuns(message, take, func(b engine.Beat, err error) {
+			Answer(src, []engine.Beat{b}, func(b *engine.Beat) error { return cmp.Or(allow(b), err) }, hear)
+		})
+	}
+	if unread != nil {
+		src.RefuseFor(scope, unread)
+	}
+	return unread
+}
+
+// decodeJSONRuns is DecodeBatch for JSON. It calls refuse, in its turn, with each
+// beat that cannot be read.
+func decodeJSONRuns(message []byte, take func([]engine.Beat), refuse func(engine.Beat, error)) error {
+	all, err := DecodeJSON(message)
+	if err != nil {
+		return err
+	}
+	room := runs.Get().(*run)
+	defer runs.Put(room)
+	beats := room[:0]
+	for b, err := range all {
+		if err != nil || len(beats) == len(room) {
+			take(beats)
+			beats = beats[:0]
+		}
+		if err != nil {
+			refuse(b, err)
+		} else {
+			beats = append(beats, b)
+		}
+	}
+	take(beats)
+	return nil
 }
 
 // Answer gives src the beats that allow lets in, and counts the others as refused.
 // It calls hear with the reply to every beat, in order.
 func Answer(src *engine.Source, beats []engine.Beat, allow func(*engine.Beat) error, hear func(*engine.Beat, engine.Reply)) {
-	room := make([]engine.Reply, 0, len(run{}))
+	room := make([]engine.Reply, 0, min(len(beats), len(run{})))
 	for len(beats) > 0 {
 		n, denial := 0, error(nil)
 		for ; n < len(beats); n++ {
@@ -39,8 +75,8 @@ func Answer(src *engine.Source, beats []engine.Beat, allow func(*engine.Beat) er
 		}
 		replies := src.Answer(beats[:n], room)
 		if denial != nil {
-			src.Refuse(denial)
-			replies = append(replies, engine.Reply{Err: denial})
+			src.RefuseFor(beats[n].ID, denial)
+			replies = append(replies, engine.Reply{Incarnation: beats[n].Incarnation, Seq: beats[n].Seq, Err: denial})
 		}
 		for i := range replies {
 			hear(&beats[i], replies[i])
@@ -67,19 +103,21 @@ func Observe(src *engine.Source, scope string, b engine.Beat) (err error) {
 	return err
 }
 
-// A Refusal is a monitor's error as it crosses the wire. It matches the engine's
-// error of the same reason.
-type Refusal struct {
-	ID      string `json:"id,omitempty"`
-	Reason  string `json:"reason,omitempty"`
-	Message string `json:"error"`
-}
+// syncPatience is how long an answer waits for the store.
+const syncPatience = 5 * time.Second
 
-// Describe returns the refusal of the beat for id, with its text cut short.
-func Describe(id string, err error) Refusal {
-	cut := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), engine.MaxText)], "") }
-	return Refusal{cut(id), refusal.Name(err), cut(err.Error())}
+// Sync waits until what eng holds of each id is stored, so that its change may be
+// acknowledged. Its error matches [engine.ErrUnavailable].
+func Sync(ctx context.Context, eng *engine.Engine, ids ...string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, syncPatience)
+	defer cancel()
+	for _, id := range ids {
+		if err := eng.Sync(ctx, id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
-
-func (r Refusal) Error() string { return r.Message }
-func (r Refusal) Unwrap() error { return refusal.Cause(r.Reason) }

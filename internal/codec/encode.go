@@ -67,12 +67,32 @@ func appendBeat(out []byte, b *engine.Beat) []byte {
 		entry := append(appendText(make([]byte, 0, 128), tagName, name), byte(tagReading))
 		out = protowire.AppendBytes(append(out, byte(tagGauge)), protowire.AppendFixed64(entry, math.Float64bits(value)))
 	}
-	return out
+	out = appendNumber(out, tagBusy, protowire.EncodeBool(b.Busy))
+	out = appendText(out, tagPath, b.Path)
+	for i := range b.Stalls {
+		out = protowire.AppendBytes(protowire.AppendVarint(out, tagStall), appendStall(nil, &b.Stalls[i]))
+	}
+	out = appendNumber(out, tagReplies, protowire.EncodeBool(b.Replies))
+	out = appendNumber(out, tagCancelled, b.Cancelled)
+	out = appendNumber(out, tagStarted, protowire.EncodeBool(b.Started))
+	out = appendNumber(out, tagBacksOff, protowire.EncodeBool(b.BacksOff))
+	return appendNumber(out, tagPing, protowire.EncodeBool(b.Ping))
+}
+
+func appendStall(out []byte, s *engine.Stall) []byte {
+	out = appendNumber(out, tagStallTask, s.Task)
+	out = appendText(out, tagStallActivity, s.Activity)
+	out = appendNumber(out, tagStallFor, toMillis(s.For))
+	out = appendText(out, tagStallStack, s.Stack)
+	return appendNumber(out, tagStallGivenUp, protowire.EncodeBool(s.GivenUp))
 }
 
 func appendNumber(out []byte, tag, n uint64) []byte {
 	if n == 0 {
 		return out
+	}
+	if tag >= 0x80 { // the tags of the first 15 fields take one byte
+		return protowire.AppendVarint(protowire.AppendVarint(out, tag), n)
 	}
 	return protowire.AppendVarint(append(out, byte(tag)), n)
 }

@@ -3,11 +3,10 @@ package codec
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"time"
+	"iter"
+	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -29,6 +28,14 @@ type jsonBeat struct {
 	Error       string             `json:"error,omitzero"`
 	Labels      map[string]string  `json:"labels,omitempty"`
 	Gauges      map[string]float64 `json:"gauges,omitempty"`
+	Busy        bool               `json:"busy,omitzero"`
+	Path        string             `json:"path,omitzero"`
+	Stalls      []engine.Stall     `json:"stalls,omitempty"`
+	Replies     bool               `json:"replies,omitzero"`
+	Cancelled   uint64             `json:"cancelled,omitzero"`
+	Started     bool               `json:"run_started,omitzero"`
+	BacksOff    bool               `json:"backs_off,omitzero"`
+	Ping        bool               `json:"is_ping,omitzero"`
 }
 
 // EncodeJSON returns one beat as a line of JSON, without the newline.
@@ -40,140 +47,91 @@ func EncodeJSON(b engine.Beat) ([]byte, error) {
 	return json.Marshal(jsonBeat{
 		b.ID, b.Incarnation, b.Seq, toMillis(b.Interval), b.Progress, b.Activity,
 		b.Idle, b.Waiting, toMillis(b.Stalled), b.Goodbye, b.Error, b.Labels, b.Gauges,
+		b.Busy, b.Path, b.Stalls, b.Replies, b.Cancelled, b.Started, b.BacksOff, b.Ping,
 	})
 }
 
-// DecodeJSON reads one beat, which is bare if data is empty. It fails with
-// [engine.ErrTooLarge] or [engine.ErrMalformed], and leaves other checks to the engine.
+// DecodeJSON yields the beats of a JSON message: one object, a list of them, or an
+// object whose "beats" is that list. An empty message is one bare beat.
 //
-// It reads what protobuf's JSON mapping allows, and also what scripts
-// really send: fractions of a millisecond, numbers as labels, null for a reading
-// that is NaN, and text cut in the middle of a character. Protojson would refuse
-// the whole beat for those, and the worker would be taken for dead.
-func DecodeJSON(data []byte) (engine.Beat, error) {
-	var b engine.Beat
-	if len(data) > MaxMessage {
-		return b, errTooLarge
+// A beat that cannot be read comes with its error, and with as much of it as could be,
+// so that its refusal can name it. The function's own error means that the message is
+// not JSON or is too large. Other checks are left to the engine.
+func DecodeJSON(message []byte) (iter.Seq2[engine.Beat, error], error) {
+	doc, err := ParseJSON(message)
+	if err != nil {
+		return nil, err
 	}
-	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
-	if len(data) == 0 {
-		return b, nil
-	}
-	if data[0] != '{' {
-		return b, fmt.Errorf("%w: want a JSON object in UTF-8, or nothing; got %.32q", engine.ErrMalformed, data)
+	return func(yield func(engine.Beat, error) bool) {
+		list := doc
+		if doc.IsObject() {
+			var o object
+			if o.read(doc); !o.isBatch() {
+				yield(o.beat, o.err)
+				return
+			}
+			list = o.beats
+		}
+		if list.IsArray() {
+			list.ForEach(func(_, v gjson.Result) bool {
+				var o object
+				o.read(v)
+				return yield(o.beat, o.err)
+			})
+		}
+	}, nil
+}
+
+// ParseJSON returns the object or list that a message holds, and takes an empty one
+// for {}. It fails with [engine.ErrTooLarge] or [engine.ErrMalformed].
+func ParseJSON(message []byte) (doc gjson.Result, err error) {
+	data := bytes.TrimSpace(bytes.TrimPrefix(message, []byte("\uFEFF")))
+	switch {
+	case len(message) > MaxMessage:
+		return doc, errTooLarge
+	case len(data) == 0:
+		return gjson.Parse("{}"), nil
+	case bytes.HasPrefix(data, []byte("\x1f\x8b")):
+		return doc, fmt.Errorf("%w: it is compressed with gzip: send it uncompressed", engine.ErrMalformed)
+	case data[0] != '{' && data[0] != '[':
+		return doc, fmt.Errorf("%w: want a JSON object in UTF-8, or nothing; got %.32q", engine.ErrMalformed, data)
 	}
 	if !json.Valid(data) {
-		return b, fmt.Errorf("%w: %w", engine.ErrMalformed, json.Unmarshal(data, new(struct{})))
-	}
-
-	var err error
-	gjson.Parse(string(data)).ForEach(func(key, v gjson.Result) bool {
-		if v.Type == gjson.Null {
-			return true
+		if data = quoteNonFinite(data); !json.Valid(data) {
+			return doc, fmt.Errorf("%w: %w", engine.ErrMalformed, json.Unmarshal(data, new(struct{})))
 		}
-		if err = setField(&b, key.Str, v); err != nil {
-			err = fmt.Errorf("%w: %s is %.40q: %w", engine.ErrMalformed, key.Str, v.String(), err)
+	}
+	return gjson.Parse(string(data)), nil
+}
+
+// quoteNonFinite puts quotes around the words that Python's json.dumps and C's printf
+// write for a number that is not finite. JSON has none, and protobuf's mapping quotes them.
+func quoteNonFinite(data []byte) []byte {
+	out := make([]byte, 0, len(data)+16)
+	for len(data) > 0 {
+		n := tokenSize(data)
+		if word := strings.ToLower(strings.TrimLeft(string(data[:n]), "+-")); slices.Contains([]string{"nan", "inf", "infinity"}, word) {
+			out = fmt.Appendf(out, `"%s"`, data[:n])
+		} else {
+			out = append(out, data[:n]...)
 		}
-		return err == nil
-	})
-	return b, err
+		data = data[n:]
+	}
+	return out
 }
 
-func setField(b *engine.Beat, name string, v gjson.Result) (err error) {
-	switch name {
-	case "id":
-		b.ID, err = asText(v)
-	case "incarnation":
-		b.Incarnation, err = asCount(v)
-	case "seq":
-		b.Seq, err = asCount(v)
-	case "interval_ms", "intervalMs":
-		b.Interval, err = asMillis(v)
-	case "progress_counter", "progressCounter":
-		b.Progress, err = asCount(v)
-	case "current_activity", "currentActivity":
-		b.Activity, err = asText(v)
-	case "idle":
-		b.Idle, err = asBool(v)
-	case "waiting":
-		b.Waiting, err = asBool(v)
-	case "stalled_ms", "stalledMs":
-		b.Stalled, err = asMillis(v)
-	case "goodbye":
-		b.Goodbye, err = asBool(v)
-	case "error":
-		if v.Type != gjson.String { // false or 0 would become a failure
-			return errors.New("want a string")
+// tokenSize returns the size of the string or bare word that data starts with, or 1.
+func tokenSize(data []byte) (n int) {
+	if data[0] != '"' {
+		for n < len(data) && strings.IndexByte("\"{}[]:, \t\r\n", data[n]) < 0 {
+			n++
 		}
-		b.Error = v.Str
-	case "labels":
-		b.Labels, err = asMap(v, asText)
-	case "gauges":
-		b.Gauges, err = asMap(v, asNumber)
+		return max(n, 1)
 	}
-	return err
-}
-
-func asText(v gjson.Result) (string, error) {
-	switch v.Type {
-	case gjson.String:
-		return v.Str, nil
-	case gjson.JSON:
-		return "", errors.New("want a string")
-	default:
-		return v.Raw, nil
-	}
-}
-
-func asBool(v gjson.Result) (bool, error) {
-	if !v.IsBool() {
-		return false, errors.New("want true or false")
-	}
-	return v.Bool(), nil
-}
-
-func asNumber(v gjson.Result) (float64, error) {
-	text, _ := asText(v)
-	n, err := strconv.ParseFloat(text, 64)
-	if err != nil {
-		return 0, errors.New("want a number")
-	}
-	return n, nil
-}
-
-func asCount(v gjson.Result) (uint64, error) {
-	text, _ := asText(v)
-	if n, err := strconv.ParseUint(text, 10, 64); err == nil {
-		return n, nil
-	}
-	// Such as 2.0 and 1e3. Rounding a fraction could hide progress.
-	if n, err := asNumber(v); err == nil && n >= 0 && n <= 1<<64 && n == math.Trunc(n) {
-		return uint64(min(n, 1<<64-2048)), nil
-	}
-	return 0, errors.New("want a whole number from 0 to 2^64-1")
-}
-
-func asMillis(v gjson.Result) (time.Duration, error) {
-	n, err := asNumber(v)
-	if err != nil || !(n >= 0) {
-		return 0, errors.New("want a number of milliseconds, not negative")
-	}
-	return fromMillis(uint64(min(math.Round(n), 1<<63))), nil
-}
-
-func asMap[V string | float64](v gjson.Result, as func(gjson.Result) (V, error)) (m map[string]V, err error) {
-	if !v.IsObject() {
-		return nil, errors.New("want an object")
-	}
-	m = map[string]V{}
-	v.ForEach(func(key, entry gjson.Result) bool {
-		if entry.Type == gjson.Null {
-			return true
+	for n = 1; n < len(data) && data[n] != '"'; n++ {
+		if data[n] == '\\' {
+			n++
 		}
-		if m[key.Str], err = as(entry); err != nil {
-			err = fmt.Errorf("for %.64q, %w", key.Str, err)
-		}
-		return err == nil
-	})
-	return m, err
+	}
+	return min(n+1, len(data))
 }

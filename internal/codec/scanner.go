@@ -65,7 +65,41 @@ func (s *scanner) fill(b *engine.Beat) {
 	case tagGauge:
 		name, _, reading := s.entry()
 		put(&b.Gauges, name, reading)
+	case tagBusy:
+		b.Busy = s.number != 0
+	case tagPath:
+		b.Path = s.text()
+	case tagStall:
+		b.Stalls = addStall(b.Stalls, s.stall())
+	case tagReplies:
+		b.Replies = s.number != 0
+	case tagCancelled:
+		b.Cancelled = s.number
+	case tagStarted:
+		b.Started = s.number != 0
+	case tagBacksOff:
+		b.BacksOff = s.number != 0
+	case tagPing:
+		b.Ping = s.number != 0
 	}
+}
+
+func (s *scanner) stall() (st engine.Stall) {
+	for end := s.enter(); s.scan(end); {
+		switch s.tag {
+		case tagStallTask:
+			st.Task = s.number
+		case tagStallActivity:
+			st.Activity = s.text()
+		case tagStallFor:
+			st.For = fromMillis(s.number)
+		case tagStallStack:
+			st.Stack = s.text()
+		case tagStallGivenUp:
+			st.GivenUp = s.number != 0
+		}
+	}
+	return st
 }
 
 // emptied drops a map that has grown large, since each later clear would cost its size.

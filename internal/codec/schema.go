@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/vitals/vitals/engine"
 )
 
 // MaxMessage is the size in bytes of the largest message that a monitor reads.
@@ -34,10 +36,34 @@ const (
 	tagError       = 11<<3 | delimited
 	tagLabel       = 12<<3 | delimited
 	tagGauge       = 13<<3 | delimited
-	tagName        = 1<<3 | delimited
-	tagText        = 2<<3 | delimited
-	tagReading     = 2<<3 | fixed64
+	tagBusy        = 14<<3 | varint
+	tagPath        = 15<<3 | delimited
+	tagStall       = 16<<3 | delimited
+	tagReplies     = 17<<3 | varint
+	tagCancelled   = 18<<3 | varint
+	tagStarted     = 19<<3 | varint
+	tagBacksOff    = 20<<3 | varint
+	tagPing        = 21<<3 | varint
+
+	tagStallTask     = 1<<3 | varint
+	tagStallActivity = 2<<3 | delimited
+	tagStallFor      = 3<<3 | varint
+	tagStallStack    = 4<<3 | delimited
+	tagStallGivenUp  = 5<<3 | varint
+
+	tagName    = 1<<3 | delimited
+	tagText    = 2<<3 | delimited
+	tagReading = 2<<3 | fixed64
 )
+
+// addStall keeps one stall more than a beat may have, which is enough for the engine to
+// see that there are too many. A message has room for half a million.
+func addStall(stalls []engine.Stall, s engine.Stall) []engine.Stall {
+	if len(stalls) > engine.MaxStalls {
+		return stalls
+	}
+	return append(stalls, s)
+}
 
 func toMillis(d time.Duration) uint64 { return uint64(d.Milliseconds()) }
 

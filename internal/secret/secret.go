@@ -21,6 +21,11 @@ func Of(token string) Digest { return sha256.Sum256([]byte(token)) }
 // Admits reports whether the value of an Authorization header bears d's token.
 func (d Digest) Admits(authorization string) bool {
 	scheme, token, _ := strings.Cut(authorization, " ")
-	given := Of(strings.TrimSpace(token))
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], d[:]) == 1
+	return strings.EqualFold(scheme, "Bearer") && d.Is(strings.TrimSpace(token))
+}
+
+// Is reports whether token is d's.
+func (d Digest) Is(token string) bool {
+	given := Of(token)
+	return subtle.ConstantTimeCompare(given[:], d[:]) == 1
 }

@@ -49,6 +49,7 @@ func eventToProto(ev *engine.Event) *vitalspb.Event {
 	p := &vitalspb.Event{
 		Rev: ev.Rev, Time: timeToProto(ev.Time), Cause: ev.Cause.String(), From: ev.From.String(), To: ev.To.String(),
 		Replaced: ev.Replaced, Evicted: ev.Evicted, Source: ev.Source, Blind: ev.Blind, Reason: strings.ToValidUTF8(ev.Reason, "\uFFFD"),
+		Incarnation: ev.Incarnation, Error: ev.Error, Task: ev.Task, Path: ev.Path,
 	}
 	if ev.Stream.ID != "" {
 		p.Stream = streamToProto(&ev.Stream)
@@ -61,6 +62,7 @@ func eventFromProto(p *vitalspb.Event) *engine.Event {
 		Rev: p.GetRev(), Time: timeFromProto(p.GetTime()), Cause: named[engine.Cause](p.GetCause()),
 		From: named[engine.State](p.GetFrom()), To: named[engine.State](p.GetTo()), Stream: streamFromProto(p.GetStream()),
 		Replaced: p.GetReplaced(), Evicted: p.GetEvicted(), Source: p.GetSource(), Blind: p.GetBlind(), Reason: p.GetReason(),
+		Incarnation: p.GetIncarnation(), Error: p.GetError(), Task: p.GetTask(), Path: p.GetPath(),
 	}
 }
 
@@ -72,6 +74,10 @@ func streamToProto(s *engine.Stream) *vitalspb.Stream {
 		IntervalMs: toMillis(s.Interval), TimeoutMs: toMillis(s.Timeout), DeclaredMs: toMillis(s.Declared), SilenceMs: toMillis(s.Silence),
 		Incarnation: s.Incarnation, Seq: s.Seq, ProgressCounter: s.Progress, CurrentActivity: s.Activity,
 		Idle: s.Idle, Waiting: s.Waiting, StalledMs: toMillis(s.Stalled), Error: s.Error, Labels: s.Labels, Gauges: s.Gauges,
+		Policy: policyToProto(s.Policy), Due: timeToProto(s.Due), Started: s.Started,
+		Muted: s.Muted, MutedUntil: timeToProto(s.MutedUntil), Stale: s.Stale, Busy: s.Busy, Path: s.Path,
+		Stalls: convert(s.Stalls, stallToProto), Cancels: convert(s.Cancels, cancellationToProto),
+		Replies: s.Replies, BacksOff: s.BacksOff, Ended: s.Ended, WasDead: s.WasDead, CrashLoop: s.CrashLoop, Conflict: s.Conflict,
 	}
 }
 
@@ -85,7 +91,48 @@ func streamFromProto(p *vitalspb.Stream) engine.Stream {
 		Incarnation: p.GetIncarnation(), Seq: p.GetSeq(), Progress: p.GetProgressCounter(), Activity: p.GetCurrentActivity(),
 		Idle: p.GetIdle(), Waiting: p.GetWaiting(), Stalled: fromMillis(p.GetStalledMs()), Error: p.GetError(),
 		Labels: p.GetLabels(), Gauges: p.GetGauges(),
+		Policy: policyFromProto(p.GetPolicy()), Due: timeFromProto(p.GetDue()), Started: p.GetStarted(),
+		Muted: p.GetMuted(), MutedUntil: timeFromProto(p.GetMutedUntil()), Stale: p.GetStale(), Busy: p.GetBusy(), Path: p.GetPath(),
+		Stalls: convert(p.GetStalls(), stallFromProto), Cancels: convert(p.GetCancels(), cancellationFromProto),
+		Replies: p.GetReplies(), BacksOff: p.GetBacksOff(), Ended: p.GetEnded(), WasDead: p.GetWasDead(),
+		CrashLoop: p.GetCrashLoop(), Conflict: p.GetConflict(),
 	}
+}
+
+func policyToProto(p engine.Policy) *vitalspb.Policy {
+	if p.Interval == 0 && p.Grace == 0 && p.Cron == "" && len(p.Labels) == 0 {
+		return nil
+	}
+	return &vitalspb.Policy{IntervalMs: toMillis(p.Interval), GraceMs: toMillis(p.Grace), Cron: p.Cron, Tz: p.TZ, Labels: p.Labels}
+}
+
+func policyFromProto(p *vitalspb.Policy) engine.Policy {
+	return engine.Policy{
+		Interval: fromMillis(p.GetIntervalMs()), Grace: fromMillis(p.GetGraceMs()), Cron: p.GetCron(), TZ: p.GetTz(), Labels: p.GetLabels(),
+	}
+}
+
+func stallToProto(s engine.Stall) *vitalspb.Stall {
+	return &vitalspb.Stall{Task: s.Task, Activity: s.Activity, ForMs: toMillis(s.For), Stack: s.Stack, GivenUp: s.GivenUp}
+}
+
+func stallFromProto(p *vitalspb.Stall) engine.Stall {
+	return engine.Stall{Task: p.GetTask(), Activity: p.GetActivity(), For: fromMillis(p.GetForMs()), Stack: p.GetStack(), GivenUp: p.GetGivenUp()}
+}
+
+func cancellationToProto(c engine.Cancellation) *vitalspb.Cancellation {
+	return &vitalspb.Cancellation{Incarnation: c.Incarnation, Seq: c.Seq, Reason: c.Reason}
+}
+
+func cancellationFromProto(p *vitalspb.Cancellation) engine.Cancellation {
+	return engine.Cancellation{Incarnation: p.GetIncarnation(), Seq: p.GetSeq(), Reason: p.GetReason()}
+}
+
+func convert[From, To any](list []From, f func(From) To) (out []To) {
+	for _, v := range list {
+		out = append(out, f(v))
+	}
+	return out
 }
 
 // named returns the state or cause with the given name. One that only a later

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
@@ -76,6 +77,32 @@ func fill(v reflect.Value, n *int, flag int) {
 	}
 }
 
+func TestAcksCarryEveryReply(t *testing.T) {
+	full := codec.Describe("", engine.ErrFull)
+	want := []engine.Reply{
+		{State: engine.Alive},
+		{Err: full},
+		{State: engine.Stuck, Cancel: engine.Cancellation{Incarnation: 7, Seq: 3, Reason: "requeued"}},
+		{State: engine.Alive, WasDead: true, Omitted: codec.Describe("", engine.ErrMalformed)},
+		{Err: full},
+		{State: engine.Left},
+	}
+	var sent, ack vitalspb.Ack
+	for _, reply := range want {
+		addReply(&sent, reply)
+	}
+	testkit.Equal(t, len(sent.GetNews()), 2)
+	sent.States, want = append(sent.States, 258), append(want, engine.Reply{}) // from a later monitor
+	data, err := proto.Marshal(&sent)
+	testkit.Must(t, err)
+	testkit.Must(t, proto.Unmarshal(data, &ack))
+	var got []engine.Reply
+	for _, reply := range repliesOf(&ack) {
+		got = append(got, reply)
+	}
+	testkit.Equal(t, got, want)
+}
+
 func TestFramesCarryEveryField(t *testing.T) {
 	for flag, fields := 0, 0; flag <= fields; flag++ {
 		fields = 0
@@ -92,7 +119,7 @@ func TestFramesCarryEveryField(t *testing.T) {
 		}
 		if flag == 0 { // nor has the schema a field that nothing fills
 			p := eventToProto(event)
-			for _, m := range []protoreflect.Message{p.ProtoReflect(), p.GetStream().ProtoReflect()} {
+			for _, m := range []protoreflect.Message{p.ProtoReflect(), p.GetStream().ProtoReflect(), p.GetStream().GetPolicy().ProtoReflect()} {
 				set := 0
 				m.Range(func(protoreflect.FieldDescriptor, protoreflect.Value) bool { set++; return true })
 				testkit.Equal(t, set, m.Descriptor().Fields().Len())

@@ -342,3 +342,21 @@ func TestSenderRefusesWhatItCannotServe(t *testing.T) {
 		testkit.Equal(t, rec.Code, want)
 	}
 }
+
+func TestReceiverHasItsOwnWindows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		eng, connected := testkit.Engine(t, engine.Config{}), make(chan time.Time, 3)
+		client := pipeClient(func() bool { return false }, func(ctx context.Context, w io.Writer) {
+			connected <- time.Now()
+			fmt.Fprint(w, "event: beat\ndata: [{\"id\":\"w\",\"progress_counter\":1},{\"id\":\"w\",\"progress_counter\":1}]\n\n")
+			<-ctx.Done()
+		})
+		receive(t, pipeURL, eng, sse.ReceiverConfig{Client: client, Interval: time.Second, Timeout: 4 * time.Second, StuckBeats: 5})
+		first := <-connected
+		gap := (<-connected).Sub(first)
+		synctest.Wait()
+		s, _ := eng.Stream("w")
+		testkit.Equal(t, gap > 2500*time.Millisecond && gap < s.Timeout, true)
+		testkit.Equal(t, fmt.Sprint(s.State, s.StuckCount, s.Timeout), "alive 3 4s")
+	})
+}

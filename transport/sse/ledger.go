@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
-	"runtime"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport/internal/watch"
@@ -58,17 +57,13 @@ func ServeLedger(w http.ResponseWriter, r *http.Request, eng *engine.Engine, req
 	}
 }
 
-// encoders limits the feeds that encode at once to half of the cores. A burst would
-// otherwise make every feed runnable, and beats would queue behind them for seconds.
-var encoders = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
-
 func encodeFrames(frames []wire.Frame) (events []Event, err error) {
-	encoders <- struct{}{}
-	defer func() { <-encoders }()
 	events = make([]Event, len(frames))
-	for i := 0; i < len(frames) && err == nil; i++ {
-		events[i], err = encodeFrame(frames[i])
-	}
+	watch.Turn(func() {
+		for i := 0; i < len(frames) && err == nil; i++ {
+			events[i], err = encodeFrame(frames[i])
+		}
+	})
 	return events, err
 }
 
@@ -110,10 +105,10 @@ func decodeFrame(ev Event, parts *watch.Assembler) (frame wire.Frame, err error)
 	switch ev.Name {
 	case ledgerEvent:
 		frame = wire.Frame{Event: new(engine.Event), Cursor: ev.ID}
-		err = json.Unmarshal([]byte(ev.Data), frame.Event)
+		err = unmarshalKnown(ev.Data, frame.Event)
 	case snapshotEvent:
 		frame = wire.Frame{Snapshot: new(wire.Snapshot), Cursor: ev.ID}
-		if err = json.Unmarshal([]byte(ev.Data), frame.Snapshot); err == nil {
+		if err = unmarshalKnown(ev.Data, frame.Snapshot); err == nil {
 			frame, err = parts.Add(frame)
 		}
 	}

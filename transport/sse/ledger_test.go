@@ -113,6 +113,9 @@ func TestRevisionIsNotCarriedIntoTheEnginesNextLife(t *testing.T) {
 	}))
 	r := read(t, sse.Watch, srv.URL, sse.FollowConfig{Clock: clk})
 	clk.Advance(take(t, r.retries).wait)
+	for rev := range uint64(3) {
+		testkit.Equal(t, take(t, r.got).Event.Rev, rev+1)
+	}
 	testkit.Equal(t, take(t, r.got).Snapshot.Streams, after.Streams())
 }
 
@@ -145,4 +148,34 @@ func TestLedgerSaysWhenItCannotFlush(t *testing.T) {
 	ledger(testkit.Engine(t, engine.Config{}), wire.WatchRequest{})(struct{ http.ResponseWriter }{rec}, httptest.NewRequest(http.MethodGet, "/", nil))
 	testkit.Equal(t, rec.Code, http.StatusInternalServerError)
 	testkit.Contains(t, rec.Body.String(), "cannot start a feed")
+}
+
+func TestWatchOutlivesALaterMonitorsStatesAndCauses(t *testing.T) {
+	text := "event: snapshot\ndata: " + `{"first":true,"last":true,"streams":[{"id":"a","state":"alive"},{"id":"b","state":"dozing","cause":"yawned"}]}` +
+		"\n\nevent: ledger\ndata: " + ` {"rev":2,"cause":"woke","from":"dozing","to":"alive","stream":{"id":"b","state":"alive","cause":"woke"}}` + "\n\n"
+	r := read(t, sse.Watch, serve(t, fixed(text)).URL, sse.FollowConfig{Clock: clocktest.New()})
+	testkit.Equal(t, take(t, r.got).Snapshot.Streams, []engine.Stream{{ID: "a", State: engine.Alive}, {ID: "b"}})
+	testkit.Equal(t, take(t, r.got).Event, &engine.Event{Rev: 2, To: engine.Alive, Stream: engine.Stream{ID: "b", State: engine.Alive}})
+}
+
+// oneWrite serves a feed that drops after each write, so that every cursor is resumed from.
+func oneWrite(eng *engine.Engine) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		sse.ServeLedger(&cutAfterOneFrame{ResponseWriter: w}, r, eng, wire.WatchRequest{})
+	}
+}
+
+func TestWatcherOfARestartedMonitorSeesAFailureThatWasRetried(t *testing.T) {
+	before, after := testkit.Engine(t, engine.Config{}), testkit.Engine(t, engine.Config{})
+	join(t, before, 0, 1)
+	testkit.Must(t, after.Observe(engine.Beat{ID: "job", Incarnation: 1, Goodbye: true, Error: "disk full"}))
+	testkit.Must(t, after.Observe(engine.Beat{ID: "job", Incarnation: 2}))
+	old := before.NewReader(engine.ReaderConfig{}).Cursor(before.Rev())
+
+	for _, handler := range []http.Handler{ledger(after, wire.WatchRequest{}), oneWrite(after)} {
+		r := read(t, sse.Watch, serve(t, handler).URL, sse.FollowConfig{Cursor: old, Reconnect: time.Millisecond})
+		testkit.Equal(t, take(t, r.got).Event.Error, "disk full")
+		testkit.Equal(t, take(t, r.got).Event.Stream.State, engine.Alive)
+		testkit.Equal(t, len(take(t, r.got).Snapshot.Streams), 1) // which alone says that w0 is gone
+	}
 }

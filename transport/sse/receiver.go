@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/benbjohnson/clock"
+
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/internal/throttle"
@@ -29,9 +31,13 @@ type ReceiverConfig struct {
 	// Interval is how often the worker beats if it does not declare it.
 	Interval time.Duration
 
+	// Timeout and StuckBeats, if set, replace the engine's for this worker.
+	Timeout    time.Duration
+	StuckBeats int
+
 	// Reconnect is as in [FollowConfig]. Zero means 1 s, which is within a
-	// worker's wait to say goodbye, or a quarter of the engine's Timeout less its
-	// Interval if that is shorter.
+	// worker's wait to say goodbye, or a quarter of the source's timeout less its
+	// interval if that is shorter.
 	Reconnect time.Duration
 
 	// Name is the name of its source. Empty means "sse" and the URL's host.
@@ -41,7 +47,7 @@ type ReceiverConfig struct {
 // A Receiver follows one worker's beats into an engine. A link to a single worker
 // is never blind: while it is down, the worker's streams are silent.
 type Receiver struct {
-	engine engine.Config
+	clock  clock.Clock
 	source *engine.Source
 	scope  string
 	log    *slog.Logger
@@ -50,7 +56,7 @@ type Receiver struct {
 
 	// These belong to its goroutine.
 	follower *follower
-	interval time.Duration // the longest that the worker is known to take between beats
+	declared time.Duration // the longest interval that the worker has declared
 	down     bool          // an outage has been logged, and no beat has come since
 	logged   throttle.Throttle
 
@@ -66,10 +72,7 @@ const longestSilence = defaultHeartbeat * 3 / 2
 // dead for a route that was missing during a deployment. See [Receiver.Err].
 func Receive(rawURL string, eng *engine.Engine, cfg ReceiverConfig) (*Receiver, error) {
 	ec := eng.Config()
-	f, err := newFollower(rawURL, FollowConfig{
-		Client: cfg.Client, Header: cfg.Header, Clock: ec.Clock,
-		Reconnect: cmp.Or(cfg.Reconnect, max(min((ec.Timeout-ec.Interval)/4, time.Second), time.Millisecond)),
-	})
+	f, err := newFollower(rawURL, FollowConfig{Client: cfg.Client, Header: cfg.Header, Clock: ec.Clock, Reconnect: cfg.Reconnect})
 	if err != nil {
 		return nil, err
 	}
@@ -77,15 +80,16 @@ func Receive(rawURL string, eng *engine.Engine, cfg ReceiverConfig) (*Receiver, 
 		return nil, fmt.Errorf("%w: ID: %w", engine.ErrConfig, err)
 	}
 	name := cmp.Or(cfg.Name, "sse "+f.url.Host)
-	source, err := eng.NewSource(engine.SourceConfig{Name: name, Interval: cfg.Interval})
+	source, err := eng.NewSource(engine.SourceConfig{Name: name, Interval: cfg.Interval, Timeout: cfg.Timeout, StuckBeats: cfg.StuckBeats})
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &Receiver{
-		engine: ec, source: source, scope: cfg.ID, log: ec.Logger.With("source", name), cancel: cancel,
-		follower: f, interval: max(ec.Interval, cfg.Interval), err: transport.ErrDisconnected,
+		clock: ec.Clock, source: source, scope: cfg.ID, log: ec.Logger.With("source", name), cancel: cancel,
+		follower: f, err: transport.ErrDisconnected,
 	}
+	f.cfg.Reconnect = cmp.Or(cfg.Reconnect, max(min(r.slack()/4, time.Second), time.Millisecond))
 	f.cfg.OnConnect = func() { r.setErr(nil) }
 	f.cfg.OnRetry = func(err error, _ time.Duration) { r.lost(err) }
 	r.done.Go(func() {
@@ -102,15 +106,15 @@ func (r *Receiver) take(ev Event) bool {
 	if ev.Name != beatEvent {
 		return true
 	}
-	b, err := codec.DecodeJSON([]byte(ev.Data))
-	if err != nil {
-		r.source.Refuse(err)
+	// The source counts and logs what it refuses.
+	unread := codec.Receive(r.source, r.scope, []byte(ev.Data), func(b *engine.Beat, reply engine.Reply) {
+		r.expectNext(b)
+		if errors.Is(reply.Err, engine.ErrClosed) {
+			r.cancel()
+		}
+	})
+	if unread != nil {
 		return true
-	}
-	r.expectNext(b)
-	// The engine counts and logs what it refuses.
-	if errors.Is(codec.Observe(r.source, r.scope, b), engine.ErrClosed) {
-		r.cancel()
 	}
 	if r.down {
 		r.down = false
@@ -122,25 +126,28 @@ func (r *Receiver) take(ev Event) bool {
 // expectNext sets how long the link may be silent after b: until halfway between
 // the time when the next beat is due and the time when the stream would die. So a
 // link that died unannounced is replaced before the worker is blamed for it.
-func (r *Receiver) expectNext(b engine.Beat) {
-	r.interval = min(max(r.interval, b.Interval), longestSilence)
-	silence := min(r.interval+(r.engine.Timeout-r.engine.Interval)/2, longestSilence)
+func (r *Receiver) expectNext(b *engine.Beat) {
+	r.declared = min(max(r.declared, b.Interval), longestSilence)
+	silence := min(max(r.declared, r.source.Interval())+r.slack()/2, longestSilence)
 	if b.Goodbye {
 		silence = longestSilence
 	}
 	r.follower.cfg.Silence = silence
 }
 
+// slack is how late the beat of a worker that declares no interval may be.
+func (r *Receiver) slack() time.Duration { return r.source.Timeout(0) - r.source.Interval() }
+
 // lost logs an outage when it starts or turns into a refusal, and then once a minute.
 func (r *Receiver) lost(err error) {
 	if errors.Is(err, engine.ErrTooLarge) {
-		r.source.Refuse(err)
+		r.source.RefuseFor(r.scope, err)
 	}
 	if !r.down || errors.Is(err, ErrRefused) && !errors.Is(r.Err(), ErrRefused) {
 		r.down = true
 		r.logged.Reset()
 	}
-	if _, ok := r.logged.Allow(r.engine.Clock.Now()); ok {
+	if _, ok := r.logged.Allow(r.clock.Now()); ok {
 		r.log.Warn("vitals: cannot follow a worker, and will keep trying", "error", err)
 	}
 	r.setErr(err)

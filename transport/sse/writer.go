@@ -27,13 +27,20 @@ type WriterConfig struct {
 	// Zero means 15 s.
 	WriteTimeout time.Duration
 
+	// OnHeartbeat, if set, is called each time a heartbeat has been written and
+	// flushed. It may use the writer, but must not call Close. The next heartbeat
+	// waits for it, and so does Close.
+	OnHeartbeat func()
+
 	// Clock times the heartbeats. Nil means the real clock.
 	Clock clock.Clock
 }
 
 func (c WriterConfig) resolve() (WriterConfig, error) {
 	err := cmp.Or(setting.Duration("Heartbeat", c.Heartbeat), setting.Duration("WriteTimeout", c.WriteTimeout))
-	return WriterConfig{cmp.Or(c.Heartbeat, defaultHeartbeat), cmp.Or(c.WriteTimeout, 15*time.Second), tick.OrReal(c.Clock)}, err
+	c.Heartbeat, c.WriteTimeout = cmp.Or(c.Heartbeat, defaultHeartbeat), cmp.Or(c.WriteTimeout, 15*time.Second)
+	c.Clock = tick.OrReal(c.Clock)
+	return c, err
 }
 
 // A Writer turns a response into a feed. It is safe for concurrent use.
@@ -41,6 +48,8 @@ type Writer struct {
 	cfg  WriterConfig
 	ctx  context.Context
 	fail context.CancelCauseFunc
+
+	beating sync.Mutex // held during a heartbeat and its OnHeartbeat; taken before mu
 
 	mu        sync.Mutex // held during a write
 	w         http.ResponseWriter
@@ -111,14 +120,24 @@ func (w *Writer) send(b []byte) error {
 }
 
 func (w *Writer) heartbeat() {
+	w.beating.Lock()
+	defer w.beating.Unlock()
+	if w.beatIfIdle() && w.cfg.OnHeartbeat != nil {
+		w.cfg.OnHeartbeat()
+	}
+}
+
+// beatIfIdle reports whether it has sent a heartbeat, and sets the timer for the next.
+func (w *Writer) beatIfIdle() (sent bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.cfg.Clock.Since(w.lastWrite) >= w.cfg.Heartbeat {
-		_ = w.write([]byte("event: " + Heartbeat + "\ndata: {}\n\n")) // a failure ends w.ctx
+		sent = w.write([]byte("event: "+Heartbeat+"\ndata: {}\n\n")) == nil // a failure ends w.ctx
 	}
 	if w.ctx.Err() == nil {
 		w.stopTimer = tick.After(w.cfg.Clock, w.cfg.Heartbeat-w.cfg.Clock.Since(w.lastWrite), w.heartbeat)
 	}
+	return sent
 }
 
 // write writes and flushes b. The caller holds w.mu.
@@ -149,6 +168,8 @@ func (w *Writer) write(b []byte) error {
 // Close stops the heartbeats. Once it returns the response is not touched again.
 func (w *Writer) Close() {
 	w.fail(fmt.Errorf("feed: %w", engine.ErrClosed))
+	w.beating.Lock()
+	defer w.beating.Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.rc != nil {

@@ -109,3 +109,18 @@ func TestClientThatStopsReadingIsDropped(t *testing.T) {
 		}
 	})
 }
+
+func TestWriterTellsItsHostOfEachHeartbeat(t *testing.T) {
+	clk, rec := clocktest.New(), httptest.NewRecorder()
+	var w *sse.Writer
+	w, err := sse.NewWriter(rec, httptest.NewRequest(http.MethodGet, "/", nil), sse.WriterConfig{
+		Clock: clk, OnHeartbeat: func() { testkit.Must(t, w.Send(sse.Event{Data: "told"})) },
+	})
+	testkit.Must(t, err)
+	clk.Advance(14 * time.Second)
+	testkit.Must(t, w.Send(sse.Event{Data: "busy"}))
+	clk.Advance(4 * time.Second)
+	w.Close()
+	clk.Advance(time.Minute)
+	testkit.Equal(t, rec.Body.String(), strings.Repeat(heartbeatFrame+"data: told\n\n", 2)+"data: busy\n\n")
+}

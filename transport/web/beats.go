@@ -1,57 +1,62 @@
 package web
 
 import (
-	"errors"
-	"fmt"
-	"io"
+	"cmp"
 	"net/http"
-	"os"
-	"time"
+	"strconv"
+	"strings"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/transport/wire"
+	"github.com/vitals/vitals/internal/codec"
+	"github.com/vitals/vitals/transport"
 )
+
+// preferReplies is the preference, as RFC 7240 names it, of a sender that wants replies.
+const preferReplies = "return=representation"
 
 func (h *Handler) takeBeats(w http.ResponseWriter, r *http.Request) {
 	body, err := readBody(w, r)
 	if err != nil {
-		h.source.Refuse(err)
-	} else {
-		err = wire.Deliver(h.source, pathID(r), body)
-	}
-	if err != nil {
+		h.source.RefuseFor(pathID(r), err)
 		refuse(w, err)
 		return
 	}
-	w.WriteHeader(http.StatusNoContent)
-}
-
-// bodyTimeout is how long a request's body may take to arrive.
-const bodyTimeout = 10 * time.Second
-
-// limitBodyTime stands in for a server's ReadTimeout. It is for refused requests
-// too, whose bodies the server drains.
-func limitBodyTime(w http.ResponseWriter, r *http.Request) {
-	if srv, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok && srv.ReadTimeout == 0 && r.ContentLength != 0 {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout)) // middleware may hide it
+	wanted := strings.Contains(strings.Join(r.Header.Values("Prefer"), ","), preferReplies)
+	replies := []codec.Reply{}
+	var refused transport.Refusals
+	var goodbyes []string
+	var omitted error
+	unread := codec.Receive(h.source, pathID(r), body, func(b *engine.Beat, reply engine.Reply) {
+		refused.Add(b.ID, reply.Err)
+		omitted = cmp.Or(omitted, reply.Omitted)
+		if b.Goodbye && reply.Err == nil {
+			goodbyes = append(goodbyes, b.ID)
+		}
+		if wanted && len(replies) < codec.MaxRefusals {
+			replies = append(replies, codec.WriteReply(codec.ReplyTo(b, reply)))
+		}
+	})
+	if err := codec.Sync(r.Context(), h.eng, goodbyes...); err != nil {
+		for _, id := range goodbyes {
+			refused.Add(id, err)
+		}
 	}
-}
+	noteOmitted(w, omitted)
 
-var errBodyTooLarge = fmt.Errorf("%w: the body has over %d bytes", engine.ErrTooLarge, wire.MaxMessage)
-
-// readBody ignores the Content-Type, since curl -d calls everything a form.
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if r.ContentLength > wire.MaxMessage {
-		return nil, errBodyTooLarge
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, wire.MaxMessage))
-	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
-	case tooLarge:
-		return nil, errBodyTooLarge
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, fmt.Errorf("%w: the body came too slowly: %w", engine.ErrMalformed, os.ErrDeadlineExceeded)
+	switch err := cmp.Or(unread, refused.Err()); {
 	case err != nil:
-		return nil, fmt.Errorf("%w: %w", engine.ErrMalformed, err)
+		refuse(w, err, replies...)
+	case wanted:
+		w.Header().Set("Preference-Applied", preferReplies)
+		answer(w, http.StatusOK, codec.Replies{Replies: replies})
+	default:
+		w.WriteHeader(http.StatusNoContent)
 	}
-	return body, nil
+}
+
+// noteOmitted tells of a reading that was left out, even in an answer with no body.
+func noteOmitted(w http.ResponseWriter, omitted error) {
+	if omitted != nil {
+		w.Header().Set("Vitals-Omitted", strconv.QuoteToASCII(codec.Describe("", omitted).Message))
+	}
 }

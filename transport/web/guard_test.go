@@ -96,6 +96,8 @@ func TestBadHandlerSettingsAreNamedButNotSecrets(t *testing.T) {
 		cfg   web.Config
 	}{
 		{"Token", web.Config{Token: "hunter2\n"}},
+		{"BeatToken", web.Config{BeatToken: "hunter2 "}},
+		{"BeatToken must differ", web.Config{Token: "hunter2", BeatToken: "hunter2"}},
 		{"Hosts", web.Config{Hosts: []string{"https://u:hunter2@ops.example"}}},
 		{"Hosts", web.Config{Hosts: []string{"*.example"}}},
 		{"Hosts", web.Config{Hosts: []string{""}}},

@@ -5,20 +5,15 @@ package web
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/internal/codec"
-	"github.com/vitals/vitals/internal/refusal"
-	"github.com/vitals/vitals/transport"
 )
 
 // Config configures a [Handler]. The zero value works, for clients on the same
@@ -27,10 +22,27 @@ type Config struct {
 	// Interval is how often the senders beat that do not declare it.
 	Interval time.Duration
 
+	// Timeout and StuckBeats, if set, replace the engine's for these senders.
+	Timeout    time.Duration
+	StuckBeats int
+
+	// Probe, if set, returns an error while the server cannot take requests, so
+	// that its trouble is not taken for the workers'. See [engine.SourceConfig],
+	// and transport.Listener for one.
+	Probe func(ctx context.Context) error
+
+	// Name is the name of its source. Empty means "http". Handlers with a Probe
+	// need distinct names.
+	Name string
+
 	// Token, if set, must come with each request as "Authorization: Bearer".
 	// Only the status page, which holds no data and asks for the token, and the
 	// status code of /healthz are given without it.
 	Token string
+
+	// BeatToken, if set, is a second secret that can only beat and ping. For those,
+	// either token may also be the password of basic authentication.
+	BeatToken string
 
 	// Hosts is for a handler that has no Token because the host guards it. It
 	// lists the names that requests may be addressed to, besides localhost and
@@ -73,7 +85,10 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	source, err := eng.NewSource(engine.SourceConfig{Name: "http", Interval: cfg.Interval})
+	source, err := eng.NewSource(engine.SourceConfig{
+		Name: cmp.Or(cfg.Name, "http"), Interval: cfg.Interval, Timeout: cfg.Timeout, StuckBeats: cfg.StuckBeats,
+		Probe: cfg.Probe, Balanced: true,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +100,13 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 		"v1/stats":    {"GET": h.stats},
 		"v1/watch":    {"GET": h.limitWatch},
 		"v1/streams":  {"GET": h.listStreams},
-		"v1/streams/": {"GET": h.getStream, "PUT": h.expectStream, "DELETE": h.forgetStream},
+		"v1/streams/": {"GET": h.getStream, "PUT": h.run(h.expect), "DELETE": h.forgetStream},
+		"v1/counts":   {"GET": h.countStreams},
+		"v1/history":  {"GET": h.recentHistory},
+		"v1/history/": {"GET": h.streamHistory},
+		"v1/mute/":    {"POST": h.run(h.mute)},
+		"v1/cancel/":  {"POST": h.run(h.cancel)},
+		pingRoute:     {"GET": h.ping, "POST": h.ping},
 		"v1/beats":    {"POST": h.takeBeats},
 		"v1/beats/":   {"POST": h.takeBeats},
 	}
@@ -97,11 +118,14 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 
 // ServeHTTP serves the routes that docs/http.md lists.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	limitBodyTime(w, r)
+	limitBodyTime(w, r, bodyTimeout)
 	path, id := splitPath(r.URL.Path)
 	if err := h.admit(r, path, id); err != nil {
-		if strings.HasPrefix(path, "v1/beats") {
-			h.source.Refuse(err) // or a worker that is turned away would just seem dead
+		if errors.Is(err, errToken) {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="vitals"`)
+		}
+		if accessOf(path) == beating {
+			h.turnAway(w, r, err)
 		}
 		refuse(w, err)
 		return
@@ -112,21 +136,53 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch {
 	case route == nil:
-		reply(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no route %.64q", r.URL.Path)})
+		answer(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no route %.64q", r.URL.Path)})
 	case route[method] == nil:
 		allow := strings.Join(slices.Sorted(maps.Keys(route)), ", ")
+		text := fmt.Sprintf("method %.16q is not allowed here: want %s", r.Method, allow)
+		if method == http.MethodGet {
+			text += "; a redirect in front of the monitor turns a POST into a GET, so use the address that it leads to"
+		}
 		w.Header().Set("Allow", allow)
-		reply(w, http.StatusMethodNotAllowed, problem{Error: fmt.Sprintf("method %.16q is not allowed here: want %s", r.Method, allow)})
+		answer(w, http.StatusMethodNotAllowed, problem{Error: text})
 	default:
 		route[method](w, r)
 	}
+}
+
+// turnAway counts a beat or ping that is not let in, or its worker would just seem dead.
+func (h *Handler) turnAway(w http.ResponseWriter, r *http.Request, err error) {
+	path, id := splitPath(r.URL.Path)
+	if errors.Is(err, errToken) {
+		w.Header().Add("WWW-Authenticate", `Basic realm="vitals"`)
+	}
+	if path == pingRoute {
+		// Wget and others send their password only once they have been asked for it.
+		if errors.Is(err, errToken) && r.Header.Get("Authorization") == "" {
+			return
+		}
+		id, _ = splitPing(r.URL)
+	}
+	h.source.RefuseFor(id, err)
+}
+
+const pingRoute = "ping/"
+
+func accessOf(route string) access {
+	switch route {
+	case "", "healthz":
+		return public
+	case "v1/beats", "v1/beats/", pingRoute:
+		return beating
+	}
+	return managing
 }
 
 // splitPath takes an id just as it is written. That is why there is no ServeMux
 // here: it would redirect a//b or a/../b to another stream.
 func splitPath(path string) (route, id string) {
 	path = strings.TrimLeft(path, "/")
-	for _, route := range [...]string{"v1/beats/", "v1/streams/"} {
+	for _, route := range [...]string{"v1/beats/", pingRoute, "v1/streams/", "v1/history/", "v1/mute/", "v1/cancel/"} {
 		if id, ok := strings.CutPrefix(path, route); ok {
 			return route, id
 		}
@@ -140,38 +196,13 @@ func pathID(r *http.Request) string {
 }
 
 func (h *Handler) admit(r *http.Request, path, id string) error {
-	if err := h.guard.checkOrigin(r); err != nil {
+	if err := h.guard.check(r, accessOf(path)); err != nil {
 		return err
 	}
-	if path != "" && path != "healthz" {
-		if err := h.guard.checkToken(r); err != nil {
-			return err
-		}
-	}
-	if id != "" && (r.URL.RawQuery != "" || r.URL.ForceQuery) {
+	if id != "" && path != pingRoute && (r.URL.RawQuery != "" || r.URL.ForceQuery) {
 		return fmt.Errorf(`%w: %.64q is followed by "?": this route takes no parameters, and in an id "?" is written %%3F`, engine.ErrBadID, id)
 	}
 	return nil
-}
-
-// limitWatch serves a feed if there is room for one, until Close at the latest.
-func (h *Handler) limitWatch(w http.ResponseWriter, r *http.Request) {
-	if h.open.Err() != nil {
-		refuse(w, errHandlerClosed)
-		return
-	}
-	select {
-	case h.watchers <- struct{}{}:
-		defer func() { <-h.watchers }()
-	default:
-		w.Header().Set("Retry-After", "5")
-		reply(w, http.StatusServiceUnavailable, problem{Error: fmt.Sprintf("too many watchers: the limit is %d", cap(h.watchers))})
-		return
-	}
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(h.open, cancel)()
-	h.watch(w, r.WithContext(ctx))
 }
 
 var errHandlerClosed = fmt.Errorf("web: %w", engine.ErrClosed)
@@ -182,48 +213,4 @@ var errHandlerClosed = fmt.Errorf("web: %w", engine.ErrClosed)
 func (h *Handler) Close() {
 	h.shut()
 	h.source.Close()
-}
-
-// A problem is the body of every answer that is not a success.
-type problem struct {
-	Error string `json:"error"`
-	// Reason names the kind of refusal, if it is one.
-	Reason string `json:"reason,omitempty"`
-	// Refusals lists the beats that were refused, if the others were taken.
-	Refusals []codec.Refusal `json:"refusals,omitempty"`
-}
-
-func reply[T any](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
-}
-
-// refuse answers with err and the status for its cause.
-func refuse(w http.ResponseWriter, err error) {
-	status := http.StatusBadRequest
-	switch {
-	case errors.Is(err, engine.ErrClosed):
-		status = http.StatusServiceUnavailable
-	case errors.Is(err, errToken):
-		status = http.StatusUnauthorized
-		w.Header().Set("WWW-Authenticate", `Bearer realm="vitals"`)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		status = http.StatusRequestTimeout
-	case errors.Is(err, engine.ErrTooLarge):
-		status = http.StatusRequestEntityTooLarge
-	case errors.Is(err, engine.ErrForbidden):
-		status = http.StatusForbidden
-	case errors.Is(err, engine.ErrFull):
-		status = http.StatusTooManyRequests
-	}
-	p := problem{Error: err.Error(), Reason: refusal.Name(err)}
-	if refused, ok := errors.AsType[transport.Refusals](err); ok && p.Reason != "" && len(refused) <= codec.MaxRefusals {
-		for _, id := range slices.Sorted(maps.Keys(refused)) {
-			p.Refusals = append(p.Refusals, codec.Describe(id, refused[id]))
-		}
-	}
-	reply(w, status, p)
 }

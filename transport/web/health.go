@@ -12,13 +12,13 @@ import (
 func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
 	if err := h.unhealthy(); err != nil {
 		// Many probes cannot send a token. They get the verdict, but not the reason.
-		if h.guard.checkToken(r) != nil {
+		if h.guard.checkToken(r, managing) != nil {
 			err = errors.New("unhealthy; send the token for the reason")
 		}
-		reply(w, http.StatusServiceUnavailable, problem{Error: err.Error()})
+		answer(w, http.StatusServiceUnavailable, problem{Error: err.Error()})
 		return
 	}
-	reply(w, http.StatusOK, struct {
+	answer(w, http.StatusOK, struct {
 		Status string `json:"status"`
 	}{"ok"})
 }
@@ -37,17 +37,24 @@ func (h *Handler) unhealthy() error {
 			return fmt.Errorf("source %s is blind: %s", s.Source, s.Reason)
 		}
 	}
+	for _, s := range h.eng.Stores() {
+		if s.Error != "" {
+			return fmt.Errorf("store %s is failing: %s", s.Name, s.Error)
+		}
+	}
 	return nil
 }
 
 // A Summary is the answer of GET /v1/stats.
 type Summary struct {
 	// Time is the monitor's, against which its other times are to be read.
-	Time    time.Time      `json:"time"`
-	Sources []engine.Sight `json:"sources"`
+	Time    time.Time            `json:"time"`
+	Sources []engine.Sight       `json:"sources"`
+	Stores  []engine.StoreStatus `json:"stores"`
 	engine.Stats
 }
 
 func (h *Handler) stats(w http.ResponseWriter, _ *http.Request) {
-	reply(w, http.StatusOK, Summary{h.eng.Config().Clock.Now().UTC(), h.eng.Sight(), h.eng.Stats()})
+	stores := append([]engine.StoreStatus{}, h.eng.Stores()...)
+	answer(w, http.StatusOK, Summary{h.eng.Config().Clock.Now().UTC(), h.eng.Sight(), stores, h.eng.Stats()})
 }

@@ -59,6 +59,7 @@ func TestBadWritesAreNamedAndCountedAndChangeNothing(t *testing.T) {
 		{"POST /v1/beats/w", `progress_counter=7`, 400, "malformed", "JSON object"},
 		{"POST /v1/beats/w", `{"progress_counter":-1}`, 400, "malformed", "progress_counter"},
 		{"POST /v1/beats/w", "\x12\xff", 400, "malformed", "not valid protobuf"},
+		{"POST /v1/beats/w", "\x1f\x8b\x08", 400, "malformed", "compressed with gzip"},
 		{"POST /v1/beats", "", 400, "bad_id", "is empty"},
 		{"POST /v1/beats/", "", 400, "bad_id", "is empty"},
 		{"POST /v1/beats/w%0A", "", 400, "bad_id", "control character"},
@@ -86,6 +87,31 @@ func TestBadWritesAreNamedAndCountedAndChangeNothing(t *testing.T) {
 			testkit.Equal(t, s.eng.Stats().Refused, refused)
 			testkit.Equal(t, s.eng.Streams(), streams)
 		})
+	}
+}
+
+func TestABadReadingIsReportedAndTheBeatKept(t *testing.T) {
+	s := newSite(t, web.Config{})
+	const body = `{"gauges": {"loss": NaN, "warm": true}}`
+	testkit.Contains(t, s.do("POST /v1/beats/w", body).is(204).header.Get("Vitals-Omitted"), "loss")
+	s.do("POST /v1/beats/w", body, "Prefer: return=representation").is(200, `"state":"alive","omitted":{`, "loss")
+	s.do("GET /v1/streams/w", "").is(200, `"gauges":{"warm":1}`)
+}
+
+func TestADeathSaysThatItsBeatsWereRefused(t *testing.T) {
+	const token = "Authorization: Bearer t"
+	for _, c := range []struct{ line, body, header string }{
+		{"POST /v1/beats/w", "{}", "Authorization: Bearer stale"},
+		{"POST /v1/beats/w", "{", token},
+		{"POST /v1/beats", `{"seq":-1,"id":"w"}`, token},
+	} {
+		s := newSite(t, web.Config{Token: "t"})
+		s.do("POST /v1/beats/w", "", token).is(204)
+		sub := s.eng.Subscribe()
+		s.clk.Advance(5 * time.Second)
+		s.do(c.line, c.body, c.header)
+		s.clk.Advance(11 * time.Second)
+		testkit.Contains(t, fmt.Sprint(sub.Drain()), "dead (timeout)", "refused")
 	}
 }
 
@@ -161,9 +187,8 @@ func TestExpectAndForget(t *testing.T) {
 	s.do("POST /v1/beats/nightly", "").is(204)
 	s.do("PUT /v1/streams/nightly", `{"id":"nightly","intervalMs":"60000"}`).is(200, `"state":"alive"`)
 
-	// A goodbye ends the wait, and another PUT begins one on the same terms.
+	// After a goodbye, another PUT begins a wait on the same terms.
 	s.do("POST /v1/beats/nightly", `{"goodbye":true}`).is(204)
-	s.clk.Advance(181 * time.Second)
 	s.do("GET /v1/streams/nightly", "").is(200, `"state":"left"`)
 	s.do("PUT /v1/streams/nightly", "").is(200, `"state":"pending"`, `"timeout_ms":180000`, `"owner":"ops"`)
 
@@ -230,7 +255,7 @@ func TestUnknownRoutesAndMethodsAreNamed(t *testing.T) {
 	s := newSite(t, web.Config{})
 	s.do("POST /v1/beat/w", "").is(404, `no route "/v1/beat/w"`)
 	s.do("GET /metrics", "").is(404, "no route")
-	testkit.Equal(t, s.do("GET /v1/beats/w", "").is(405, "want POST").header.Get("Allow"), "POST")
+	testkit.Equal(t, s.do("GET /v1/beats/w", "").is(405, "want POST", "a redirect").header.Get("Allow"), "POST")
 	s.do("POST /v1/streams/w", "").is(405, "want DELETE, GET, PUT")
 	s.do("HEAD /healthz/", "").is(200)
 	testkit.Equal(t, s.eng.Streams(), nil)

@@ -9,19 +9,20 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	neturl "net/url"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/internal/refusal"
+	"github.com/vitals/vitals/internal/codec"
 	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/wire"
 )
 
 const (
-	maxRequest = 256 << 10 // bytes; so few beats that the monitor can list every refusal
+	maxRequest = 256 << 10 // bytes; so few beats that the monitor can list every reply
 	maxAnswer  = 16 << 20
 )
 
@@ -31,7 +32,8 @@ type Sender struct {
 	url    string
 	host   string // all of the URL that errors may show
 
-	unanswered atomic.Bool // the last request ran out of time
+	replies    transport.Replies
+	unanswered atomic.Bool // the last request ran out of time on an old connection
 }
 
 // NewSender returns a sender to the monitor at url, such as
@@ -48,11 +50,17 @@ func NewSender(url string, client *http.Client) (*Sender, error) {
 	return &Sender{client: cmp.Or(client, http.DefaultClient), url: u.String(), host: u.Host}, nil
 }
 
+// OnReply has f called with the monitor's answer to each beat for id.
+func (s *Sender) OnReply(id string, f func(transport.Reply)) (stop func(), ok bool) {
+	return s.replies.Listen(id, f), true
+}
+
 // Send posts beats, and returns nil once the monitor has taken them all.
 //
 // A refusal matches the engine's error for its cause, and rejected credentials
-// match [engine.ErrForbidden]. When no monitor answers, or it is shutting down,
-// the error matches [transport.ErrDisconnected].
+// match [engine.ErrForbidden]. A beat that the monitor took, but could not store
+// or relay, matches [engine.ErrUnavailable]. When no monitor answers, or it is
+// shutting down, the error matches [transport.ErrDisconnected].
 func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	messages, err := wire.Encode(beats, maxRequest)
 	for _, message := range messages {
@@ -72,6 +80,7 @@ func (s *Sender) post(ctx context.Context, message []byte) error {
 	if message[0] == '{' {
 		req.Header.Set("Content-Type", "application/json")
 	}
+	req.Header.Set("Prefer", preferReplies)
 	// This header is not sent. It lets net/http try again if the server has just
 	// closed an idle connection, which could otherwise lose a goodbye.
 	req.Header["Idempotency-Key"] = nil
@@ -79,34 +88,69 @@ func (s *Sender) post(ctx context.Context, message []byte) error {
 		s.avoidOldConnection(req)
 	}
 
-	resp, err := s.client.Do(req)
+	// A connection that is still opening, or has only just opened, is slow and not dead.
+	var reused atomic.Bool
+	req = req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(info httptrace.GotConnInfo) { reused.Store(info.Reused) },
+	}))
+
+	resp, err := keepingPosts(*s.client).Do(req)
 	if err != nil { // a *url.Error, whose own text has the URL
-		s.unanswered.Store(errors.Is(err, context.DeadlineExceeded))
+		s.unanswered.Store(errors.Is(err, context.DeadlineExceeded) && reused.Load())
 		return fmt.Errorf("%w to %s: %w", transport.ErrDisconnected, s.host, errors.Unwrap(err))
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusNoContent { // a 200 may be a proxy's login page
+	if resp.StatusCode == http.StatusNoContent { // from a monitor that makes no replies
 		return nil
 	}
-	return s.explain(resp)
+	var p problem
+	_ = json.NewDecoder(io.LimitReader(resp.Body, maxAnswer)).Decode(&p) // without one, the status must do
+	for _, r := range p.Replies {
+		s.replies.Deliver(r.Read())
+	}
+	if resp.StatusCode == http.StatusOK && len(p.Replies) > 0 { // any other 200 may be a proxy's login page
+		return nil
+	}
+	return s.explain(resp, p)
 }
 
 // explain undoes refuse. A proxy may have answered in the monitor's place.
-func (s *Sender) explain(resp *http.Response) error {
-	var p problem
-	_ = json.NewDecoder(io.LimitReader(resp.Body, maxAnswer)).Decode(&p) // without one, the status must do
+func (s *Sender) explain(resp *http.Response, p problem) error {
+	said := fmt.Sprintf("%s answered %d %s", s.host, resp.StatusCode, http.StatusText(resp.StatusCode))
+	if to, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
+		to = &neturl.URL{Scheme: to.Scheme, Host: to.Host, Path: to.Path} // the rest may hold a secret
+		return fmt.Errorf("%w: %s, a redirect to %.300q: beats cannot follow it, so give the monitor's own address",
+			transport.ErrDisconnected, said, to)
+	}
 	because := func(reason, text string) error {
-		answer := fmt.Sprintf("%s answered %d %s", s.host, resp.StatusCode, http.StatusText(resp.StatusCode))
-		if text != "" {
-			answer += fmt.Sprintf(": %.300q", text)
+		cause := cmp.Or(codec.Refusal{Reason: reason}.Unwrap(), statusCauses[resp.StatusCode], transport.ErrDisconnected)
+		if text == "" {
+			return fmt.Errorf("%w: %s", cause, said)
 		}
-		return fmt.Errorf("%w: %s", cmp.Or(refusal.Cause(reason), statusCauses[resp.StatusCode], transport.ErrDisconnected), answer)
+		return fmt.Errorf("%w: %s: %.300q", cause, said, text)
 	}
 	var refused transport.Refusals
 	for _, r := range p.Refusals {
 		refused.Add(r.ID, because(r.Reason, r.Message))
 	}
 	return cmp.Or(refused.Err(), because(p.Reason, p.Error))
+}
+
+// keepingPosts returns a copy of client that follows only the redirects that repeat a
+// POST. The others would have it ask again with a GET, and without the beats.
+func keepingPosts(client http.Client) *http.Client {
+	const mostRedirects = 10 // as net/http has it
+	check := client.CheckRedirect
+	client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
+		switch {
+		case req.Method != http.MethodPost || len(via) >= mostRedirects:
+			return http.ErrUseLastResponse
+		case check != nil:
+			return check(req, via)
+		}
+		return nil
+	}
+	return &client
 }
 
 // statusCauses are the refusals that a proxy can make too.

@@ -149,3 +149,41 @@ func TestSenderLeavesAnHTTP2ConnectionThatDiedUnannounced(t *testing.T) {
 	}
 	testkit.Equal(t, dials.Load(), 2)
 }
+
+func TestSenderNamesARedirectThatItCannotFollow(t *testing.T) {
+	eng := testkit.Engine(t, engine.Config{})
+	mux := http.NewServeMux()
+	mux.Handle("/v1/beats", senderHandler(t, eng))
+	mux.Handle("/moved/", http.RedirectHandler("/v1/beats?key=hunter2", http.StatusMovedPermanently))
+	mux.Handle("/kept/", http.RedirectHandler("/v1/beats", http.StatusPermanentRedirect))
+	err := senderTo(t, mux, "/moved").Send(t.Context(), []engine.Beat{{ID: "a"}})
+	testkit.ErrorIs(t, err, transport.ErrDisconnected, "301", `a redirect to "http://127.0.0.1:`, `/v1/beats"`)
+	testkit.Must(t, senderTo(t, mux, "/kept").Send(t.Context(), []engine.Beat{{ID: "b"}}))
+	testkit.Equal(t, siteIDs(eng.Streams()), []string{"b"})
+}
+
+func TestSenderWorksWithAMonitorThatMakesNoReplies(t *testing.T) {
+	snd := senderTo(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }), "")
+	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a", Replies: true}}))
+}
+
+func TestSenderKeepsAConnectionThatIsStillOpening(t *testing.T) {
+	srv := httptest.NewServer(senderHandler(t, testkit.Engine(t, engine.Config{})))
+	t.Cleanup(srv.Close)
+	dials, open := make(chan context.Context, 2), make(chan struct{})
+	defer close(open)
+	client := srv.Client()
+	client.Transport.(*http.Transport).DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		dials <- ctx
+		<-open
+		return nil, net.ErrClosed
+	}
+	snd, err := web.NewSender(srv.URL, client)
+	testkit.Must(t, err)
+	for range 2 {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		testkit.ErrorIs(t, snd.Send(ctx, []engine.Beat{{ID: "a"}}), context.DeadlineExceeded)
+		cancel()
+	}
+	testkit.Must(t, (<-dials).Err())
+}

@@ -1,12 +1,8 @@
 package web
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/internal/codec"
 )
 
 const (
@@ -30,8 +25,8 @@ type Page struct {
 }
 
 func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
-	q := engine.Query{Limit: defaultLimit, Labels: map[string]string{}}
-	if err := eachParameter(r, true, func(name, value string) error { return addFilter(&q, name, value) }); err != nil {
+	q, err := readQuery(r)
+	if err != nil {
 		refuse(w, err)
 		return
 	}
@@ -41,15 +36,36 @@ func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
 	if len(page.Streams) > limit {
 		page = Page{Streams: page.Streams[:limit], Next: page.Streams[limit-1].ID}
 	}
-	reply(w, http.StatusOK, page)
+	answer(w, http.StatusOK, page)
 }
 
-// eachParameter calls set with every value in r's query that is not empty. Callers
-// refuse what they do not understand, since a dropped filter would give a wrong answer.
-func eachParameter(r *http.Request, repeatable bool, set func(name, value string) error) error {
+// Counts is the answer of GET /v1/counts.
+type Counts struct {
+	// Streams counts those that the filter picks, by state.
+	Streams map[engine.State]int `json:"streams"`
+}
+
+func (h *Handler) countStreams(w http.ResponseWriter, r *http.Request) {
+	if q, err := readQuery(r); err != nil {
+		refuse(w, err)
+	} else {
+		answer(w, http.StatusOK, Counts{h.eng.Count(q)})
+	}
+}
+
+func readQuery(r *http.Request) (engine.Query, error) {
+	q := engine.Query{Limit: defaultLimit, Labels: map[string]string{}}
+	err := eachParameter(r, nil, func(name, value string) error { return addFilter(&q, name, value) })
+	return q, err
+}
+
+// eachParameter calls set with every value in r's query that is not empty, and refuses
+// a repeat of the names in once. Callers refuse what they do not understand, since a
+// dropped filter would give a wrong answer.
+func eachParameter(r *http.Request, once []string, set func(name, value string) error) error {
 	values, err := url.ParseQuery(r.URL.RawQuery)
 	for name, list := range values {
-		if len(list) > 1 && !repeatable {
+		if len(list) > 1 && slices.Contains(once, name) {
 			return fmt.Errorf("parameter %.64q must be given once", name)
 		}
 		for _, value := range list {
@@ -95,64 +111,12 @@ func addFilter(q *engine.Query, name, value string) error {
 
 func (h *Handler) getStream(w http.ResponseWriter, r *http.Request) {
 	if s, ok := h.eng.Stream(pathID(r)); ok {
-		reply(w, http.StatusOK, s)
-	} else {
-		noStream(w, r)
-	}
-}
-
-// expectStream takes an optional body in the form of a beat, for its interval and labels.
-func (h *Handler) expectStream(w http.ResponseWriter, r *http.Request) {
-	if err := h.expect(w, r); err != nil {
-		if !errors.Is(err, engine.ErrClosed) {
-			h.source.Refuse(err)
-		}
-		refuse(w, err)
-		return
-	}
-	h.getStream(w, r)
-}
-
-func (h *Handler) expect(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
-	if err != nil {
-		return err
-	}
-	b, err := codec.DecodeJSON(body)
-	if err != nil {
-		return err
-	}
-	if name, ok := strayField(body); ok {
-		return fmt.Errorf("%w: unknown field %.64q: want interval_ms or labels", engine.ErrMalformed, name)
-	}
-	id := pathID(r)
-	if b.ID != "" && b.ID != id {
-		return fmt.Errorf("%w: the body must be about %.64q alone", engine.ErrForbidden, id)
-	}
-	return h.eng.Expect(id, engine.WithInterval(b.Interval), engine.WithLabels(b.Labels))
-}
-
-// strayField finds a field that Expect has no use for. A beat may have any, but
-// here a misspelt interval would have a nightly job dead within seconds.
-func strayField(body []byte) (string, bool) {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), &fields) // it has been read as a beat, so it is an object or empty
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if !slices.Contains([]string{"id", "interval_ms", "intervalMs", "labels"}, name) {
-			return name, true
-		}
-	}
-	return "", false
-}
-
-func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
-	if h.eng.Forget(pathID(r)) {
-		w.WriteHeader(http.StatusNoContent)
+		answer(w, http.StatusOK, s)
 	} else {
 		noStream(w, r)
 	}
 }
 
 func noStream(w http.ResponseWriter, r *http.Request) {
-	reply(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no stream %.64q", pathID(r))})
+	answer(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no stream %.64q", pathID(r)), Reason: "no_stream"})
 }

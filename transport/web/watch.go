@@ -1,6 +1,7 @@
 package web
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -9,9 +10,30 @@ import (
 	"github.com/vitals/vitals/transport/wire"
 )
 
+// limitWatch serves a feed if there is room for one, until Close at the latest.
+func (h *Handler) limitWatch(w http.ResponseWriter, r *http.Request) {
+	if h.open.Err() != nil {
+		refuse(w, errHandlerClosed)
+		return
+	}
+	select {
+	case h.watchers <- struct{}{}:
+		defer func() { <-h.watchers }()
+	default:
+		w.Header().Set("Retry-After", "5")
+		answer(w, http.StatusServiceUnavailable, problem{Error: fmt.Sprintf("too many watchers: the limit is %d", cap(h.watchers))})
+		return
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(h.open, cancel)()
+	h.watch(w, r.WithContext(ctx))
+}
+
 func (h *Handler) watch(w http.ResponseWriter, r *http.Request) {
 	var req wire.WatchRequest
-	if err := eachParameter(r, false, func(name, value string) error { return setWatch(&req, name, value) }); err != nil {
+	once := []string{"as", "cursor", "since_rev", "snapshot"}
+	if err := eachParameter(r, once, func(name, value string) error { return setWatch(&req, name, value) }); err != nil {
 		refuse(w, err)
 		return
 	}
@@ -22,6 +44,8 @@ func setWatch(req *wire.WatchRequest, name, value string) error {
 	switch name {
 	case "as":
 		req.Owner = value
+	case "id":
+		req.IDs = append(req.IDs, value)
 	case "cursor":
 		req.Cursor = value
 	case "since_rev":
@@ -37,7 +61,7 @@ func setWatch(req *wire.WatchRequest, name, value string) error {
 		}
 		req.OmitStreams = !whole
 	default:
-		return fmt.Errorf("unknown parameter %.64q: want as, since_rev, cursor or snapshot", name)
+		return fmt.Errorf("unknown parameter %.64q: want as, id, since_rev, cursor or snapshot", name)
 	}
 	return nil
 }

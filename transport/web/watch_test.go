@@ -38,6 +38,8 @@ func TestWatchParameters(t *testing.T) {
 		{"", "", "snapshot a b"},
 		{"as=&since_rev=&cursor=", "", "snapshot a b"},
 		{"as=y", "", "snapshot b"},
+		{"id=b&id=c", "", "snapshot b"},
+		{"since_rev=0&id=c&id=b", "", "b joined"},
 		{"snapshot=false", "", "snapshot"},
 		{"since_rev=0", "", "a joined"},
 		{"since_rev=0&as=y", "", "b joined"},
@@ -48,7 +50,7 @@ func TestWatchParameters(t *testing.T) {
 		{"since_rev=-1", "", `400 Bad Request: "since_rev \"-1\" must be a revision, such as 0 or 42"`},
 		{"snapshot=no", "", `400 Bad Request: "snapshot \"no\" must be true or false"`},
 		{"as=x&as=y", "", `400 Bad Request: "parameter \"as\" must be given once"`},
-		{"owner=x", "", `400 Bad Request: "unknown parameter \"owner\": want as, since_rev, cursor or snapshot"`},
+		{"owner=x", "", `400 Bad Request: "unknown parameter \"owner\": want as, id, since_rev, cursor or snapshot"`},
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 		got := ""

@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"iter"
+	"slices"
 
 	"github.com/vitals/vitals/engine"
 )
@@ -17,6 +18,8 @@ type WatchRequest struct {
 	// Owner keeps only the streams whose label "owner" has this value, after the
 	// event if it changes. News of sources is kept, because it concerns every owner.
 	Owner string
+	// IDs, if any, keeps only those streams, and news of sources.
+	IDs []string
 	// OmitStreams leaves the streams out of every snapshot, for a reader that
 	// fetches what it needs of the table whenever it gets one.
 	OmitStreams bool
@@ -32,7 +35,8 @@ type Frame struct {
 
 // A Snapshot is part of the table as of one revision. The parts from First to
 // Last, joined, replace all that the reader knew; parts that lack their Last are to
-// be thrown away. In JSON each is under 64 KiB.
+// be thrown away. In JSON each is under 64 KiB, unless it holds a single stream
+// that is larger; no frame reaches 256 KiB.
 type Snapshot struct {
 	Rev     uint64          `json:"rev"`
 	First   bool            `json:"first"`
@@ -44,36 +48,54 @@ type Snapshot struct {
 // Feed yields eng's ledger until ctx ends or eng is closed, in runs of frames that
 // are ready together. It starts with a snapshot unless req names a place that the
 // ledger holds, and sends another whenever its reader has fallen behind the ledger.
+// The bad news that a snapshot would hide comes before it, as events.
 func Feed(ctx context.Context, eng *engine.Engine, req WatchRequest) iter.Seq[[]Frame] {
 	return func(yield func([]Frame) bool) {
 		r := eng.NewReader(engine.ReaderConfig{Cursor: req.Cursor, SinceRev: req.SinceRev, OmitStreams: req.OmitStreams})
+		place := req.Cursor // where the reader would resume
+		if place == "" && req.SinceRev != nil {
+			place = r.Cursor(*req.SinceRev)
+		}
+		send := func(events []engine.Event, cursor func(rev uint64) string) bool {
+			var frames []Frame
+			for i := range events {
+				if ev := &events[i]; ev.Stream.ID == "" || req.wants(&ev.Stream) {
+					frames = append(frames, Frame{Event: ev, Cursor: cursor(ev.Rev)})
+				}
+			}
+			return frames == nil || yield(frames)
+		}
 		for ctx.Err() == nil {
 			update, err := r.Next(ctx)
 			if err != nil {
 				return
 			}
-			if snap := update.Snapshot; snap != nil {
-				for frame := range req.parts(snap, r.Cursor(snap.Rev)) {
-					if ctx.Err() != nil || !yield([]Frame{frame}) {
-						return
-					}
+			snap := update.Snapshot
+			if snap == nil {
+				if place = r.Cursor(update.Events[len(update.Events)-1].Rev); !send(update.Events, r.Cursor) {
+					return
+				}
+				continue
+			}
+			// These leave the reader's place as it was: resuming at their revision would
+			// skip the snapshot.
+			for missed := range slices.Chunk(snap.Missed, 256) {
+				if !send(missed, func(uint64) string { return place }) {
+					return
 				}
 			}
-			var frames []Frame
-			for i := range update.Events {
-				if ev := &update.Events[i]; ev.Stream.ID == "" || req.wants(&ev.Stream) {
-					frames = append(frames, Frame{Event: ev, Cursor: r.Cursor(ev.Rev)})
+			place = r.Cursor(snap.Rev)
+			for frame := range req.parts(snap, place) {
+				if ctx.Err() != nil || !yield([]Frame{frame}) {
+					return
 				}
-			}
-			if frames != nil && !yield(frames) {
-				return
 			}
 		}
 	}
 }
 
 func (req WatchRequest) wants(s *engine.Stream) bool {
-	return req.Owner == "" || s.Labels["owner"] == req.Owner
+	return (req.Owner == "" || s.Labels["owner"] == req.Owner) && (len(req.IDs) == 0 || slices.Contains(req.IDs, s.ID))
 }
 
 // parts cuts snap into frames, the last of which carries cursor.
@@ -82,7 +104,7 @@ func (req WatchRequest) parts(snap *engine.Snapshot, cursor string) iter.Seq[Fra
 	return func(yield func(Frame) bool) {
 		part, size := &Snapshot{Rev: snap.Rev, First: true, Streams: []engine.Stream{}}, 0
 		makeRoom := func(n int) bool {
-			if size += n; size <= limit {
+			if size += n; size <= limit || size == n {
 				return true
 			}
 			full := part
@@ -111,10 +133,18 @@ func (req WatchRequest) parts(snap *engine.Snapshot, cursor string) iter.Seq[Fra
 
 // streamBound returns a size that the JSON of s cannot exceed.
 func streamBound(s *engine.Stream) int {
-	const fixed, perEntry = 700, 32 // field names, numbers and punctuation
-	n := fixed + textBound(s.ID, s.Source, s.Activity, s.Error)
-	for name, value := range s.Labels {
-		n += perEntry + textBound(name, value)
+	const fixed, perEntry, perItem = 1100, 32, 120 // field names, numbers and punctuation
+	n := fixed + textBound(s.ID, s.Source, s.Activity, s.Error, s.Path, s.Policy.Cron, s.Policy.TZ)
+	for _, labels := range [...]map[string]string{s.Labels, s.Policy.Labels} {
+		for name, value := range labels {
+			n += perEntry + textBound(name, value)
+		}
+	}
+	for _, stall := range s.Stalls {
+		n += perItem + textBound(stall.Activity, stall.Stack)
+	}
+	for _, c := range s.Cancels {
+		n += perItem + textBound(c.Reason)
 	}
 	for name := range s.Gauges {
 		n += perEntry + textBound(name)

@@ -71,6 +71,7 @@ func TestFeedStartsWhereAskedOrWithASnapshot(t *testing.T) {
 	feedJoin(t, eng, "b", "c", "d")
 	good, foreign := cursorAt(t, eng, 3), cursorAt(t, feedEngine(t, 0, "a", "b", "c"), 3)
 	snapshot := []string{"4 snapshot a b c d"}
+	replayed := []string{"3 c joined", "4 d joined", "4 snapshot a b c d"}
 
 	for name, c := range map[string]struct {
 		req  wire.WatchRequest
@@ -80,8 +81,8 @@ func TestFeedStartsWhereAskedOrWithASnapshot(t *testing.T) {
 		"cursor":                  {wire.WatchRequest{Cursor: good}, []string{"4 d joined"}},
 		"cursor before revision":  {wire.WatchRequest{Cursor: good, SinceRev: new(uint64(2))}, []string{"4 d joined"}},
 		"expired cursor":          {wire.WatchRequest{Cursor: expired}, snapshot},
-		"foreign cursor":          {wire.WatchRequest{Cursor: foreign}, snapshot},
-		"foreign with a revision": {wire.WatchRequest{Cursor: foreign, SinceRev: new(uint64(3))}, snapshot},
+		"foreign cursor":          {wire.WatchRequest{Cursor: foreign}, replayed},
+		"foreign with a revision": {wire.WatchRequest{Cursor: foreign, SinceRev: new(uint64(3))}, replayed},
 		"cursor cut short":        {wire.WatchRequest{Cursor: good[:len(good)-1]}, snapshot},
 		"cursor's digit changed":  {wire.WatchRequest{Cursor: "4" + good[1:]}, snapshot},
 		"oldest revision":         {wire.WatchRequest{SinceRev: new(uint64(2))}, []string{"3 c joined", "4 d joined"}},
@@ -94,7 +95,7 @@ func TestFeedStartsWhereAskedOrWithASnapshot(t *testing.T) {
 			frames := wholeFeed(eng, c.req)
 			testkit.Equal(t, briefFrames(frames), c.want)
 			placed := !eng.NewReader(engine.ReaderConfig{Cursor: c.req.Cursor, SinceRev: c.req.SinceRev}).Behind()
-			testkit.Equal(t, placed, len(frames) == 0 || frames[0].Event != nil)
+			testkit.Equal(t, placed, len(frames) == 0 || frames[len(frames)-1].Event != nil)
 		})
 	}
 }
@@ -319,4 +320,51 @@ func FuzzCursor(f *testing.F) {
 		}
 		testkit.Equal(t, briefFrames(wholeFeed(eng, wire.WatchRequest{Cursor: cursor})), want)
 	})
+}
+
+func TestFeedGivesTheBadNewsThatASnapshotWouldHide(t *testing.T) {
+	eng := feedEngine(t, 2)
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "job", Incarnation: 1}))
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "job", Incarnation: 2}))
+	before := cursorAt(t, eng, 2)
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "job", Incarnation: 1, Goodbye: true, Error: "exit status 3"}))
+	feedJoin(t, eng, "a", "b")
+
+	frames := wholeFeed(eng, wire.WatchRequest{Cursor: before})
+	testkit.Equal(t, briefFrames(frames), []string{"5 job failed", "5 snapshot a b job"})
+	testkit.Equal(t, frames[0].Cursor, before)
+	testkit.Equal(t, briefFrames(wholeFeed(eng, wire.WatchRequest{Cursor: before, IDs: []string{"b", "c"}})), []string{"5 snapshot b"})
+}
+
+func TestFrameOfTheLargestStreamStaysUnder256KiB(t *testing.T) {
+	eng := feedEngine(t, 0, "a")
+	text := func(i, size int) string { return fmt.Sprint(i, strings.Repeat("<", size))[:size] }
+	b := engine.Beat{
+		ID: text(0, 256), Activity: text(0, 256), Error: text(0, 256), Path: text(0, 64), Replies: true, Seq: 1,
+		Labels: map[string]string{}, Gauges: map[string]float64{},
+	}
+	policy := map[string]string{}
+	for i := range 16 {
+		b.Labels[text(i, 64)], policy[text(16+i, 64)], b.Gauges[text(i, 64)] = text(i, 256), text(i, 256), -1.2345678901234567e-6
+	}
+	for i := range engine.MaxStalls {
+		b.Stalls = append(b.Stalls, engine.Stall{Task: math.MaxUint64 - uint64(i), Activity: text(i, 256), Stack: text(i, engine.MaxStack), GivenUp: true})
+	}
+	testkit.Must(t, eng.Expect(b.ID, engine.WithInterval(time.Hour), engine.WithLabels(policy)))
+	for range 20 {
+		b.Incarnation++
+		testkit.Must(t, eng.Observe(b))
+		testkit.Must(t, eng.Cancel(b.ID, 0, text(0, 256)))
+	}
+
+	parts := wholeFeed(eng, wire.WatchRequest{})
+	testkit.Equal(t, briefFrames(parts)[1:], []string{fmt.Sprint(eng.Rev(), " snapshot ", b.ID), fmt.Sprint(eng.Rev(), " snapshot a")})
+	testkit.Equal(t, len(parts[1].Snapshot.Streams[0].Stalls), engine.MaxStalls)
+	for _, f := range append(parts, wholeFeed(eng, wire.WatchRequest{SinceRev: new(eng.Rev() - 2)})...) {
+		data, err := json.Marshal(f)
+		testkit.Must(t, err)
+		if len(data) >= 256<<10 {
+			t.Fatalf("a frame has %d bytes", len(data))
+		}
+	}
 }

@@ -1,7 +1,7 @@
 // Package wire holds what a transport needs to carry beats and the ledger.
 //
-// A message is empty (a bare beat), one JSON beat, or a protobuf batch. The schema
-// is vitalspb/vitals.proto.
+// A message is empty (a bare beat), one JSON beat, or a batch in JSON or protobuf.
+// The schema is vitalspb/vitals.proto.
 package wire
 
 import (

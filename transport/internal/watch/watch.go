@@ -3,6 +3,7 @@ package watch
 
 import (
 	"fmt"
+	"runtime"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport/wire"
@@ -17,6 +18,16 @@ func FirstCursor(eng *engine.Engine, req wire.WatchRequest) (cursor string, ok b
 	}
 	r := eng.NewReader(engine.ReaderConfig{SinceRev: req.SinceRev})
 	return r.Cursor(*req.SinceRev), !r.Behind()
+}
+
+var turns = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
+
+// Turn calls encode, on at most half of the cores at once. A burst would otherwise
+// make every feed runnable, and beats would queue behind them for seconds.
+func Turn(encode func()) {
+	turns <- struct{}{}
+	defer func() { <-turns }()
+	encode()
 }
 
 // An Assembler puts the parts of snapshots together. The zero value is ready to use.

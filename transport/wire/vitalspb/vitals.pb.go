@@ -10,13 +10,12 @@
 package vitalspb
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -114,7 +113,23 @@ type Beat struct {
 	// At most 16; names up to 64 bytes, values up to 256.
 	Labels map[string]string `protobuf:"bytes,12,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// At most 16; names up to 64 bytes.
-	Gauges        map[string]float64 `protobuf:"bytes,13,rep,name=gauges,proto3" json:"gauges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Gauges map[string]float64 `protobuf:"bytes,13,rep,name=gauges,proto3" json:"gauges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Work is running, so a counter that stays at zero stands still.
+	Busy bool `protobuf:"varint,14,opt,name=busy,proto3" json:"busy,omitempty"`
+	// What the beat travelled through, such as a broker's name. Cut to 64 bytes.
+	Path string `protobuf:"bytes,15,opt,name=path,proto3" json:"path,omitempty"`
+	// At most 8.
+	Stalls []*Stall `protobuf:"bytes,16,rep,name=stalls,proto3" json:"stalls,omitempty"`
+	// This run hears replies, so it can be cancelled.
+	Replies bool `protobuf:"varint,17,opt,name=replies,proto3" json:"replies,omitempty"`
+	// The seq of the last Cancellation that this run has acted on.
+	Cancelled uint64 `protobuf:"varint,18,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// A run of a job has begun, and must beat again within its grace.
+	RunStarted bool `protobuf:"varint,19,opt,name=run_started,json=runStarted,proto3" json:"run_started,omitempty"`
+	// The sender's connection has gRPC's default backoff.
+	BacksOff bool `protobuf:"varint,20,opt,name=backs_off,json=backsOff,proto3" json:"backs_off,omitempty"`
+	// The stream runs daily, unless its policy says otherwise.
+	IsPing        bool `protobuf:"varint,21,opt,name=is_ping,json=isPing,proto3" json:"is_ping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -240,6 +255,205 @@ func (x *Beat) GetGauges() map[string]float64 {
 	return nil
 }
 
+func (x *Beat) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
+func (x *Beat) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Beat) GetStalls() []*Stall {
+	if x != nil {
+		return x.Stalls
+	}
+	return nil
+}
+
+func (x *Beat) GetReplies() bool {
+	if x != nil {
+		return x.Replies
+	}
+	return false
+}
+
+func (x *Beat) GetCancelled() uint64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Beat) GetRunStarted() bool {
+	if x != nil {
+		return x.RunStarted
+	}
+	return false
+}
+
+func (x *Beat) GetBacksOff() bool {
+	if x != nil {
+		return x.BacksOff
+	}
+	return false
+}
+
+func (x *Beat) GetIsPing() bool {
+	if x != nil {
+		return x.IsPing
+	}
+	return false
+}
+
+// A Stall is one task that stands still.
+type Stall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Tells it from the other tasks of its run.
+	Task uint64 `protobuf:"varint,1,opt,name=task,proto3" json:"task,omitempty"`
+	// Cut to 256 bytes.
+	Activity string `protobuf:"bytes,2,opt,name=activity,proto3" json:"activity,omitempty"`
+	// How long it has stood still.
+	ForMs uint64 `protobuf:"varint,3,opt,name=for_ms,json=forMs,proto3" json:"for_ms,omitempty"`
+	// Where it hangs. Cut to 2,048 bytes.
+	Stack string `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	// The worker is cancelling it, so it counts whatever for_ms is.
+	GivenUp       bool `protobuf:"varint,5,opt,name=given_up,json=givenUp,proto3" json:"given_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stall) Reset() {
+	*x = Stall{}
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stall) ProtoMessage() {}
+
+func (x *Stall) ProtoReflect() protoreflect.Message {
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stall.ProtoReflect.Descriptor instead.
+func (*Stall) Descriptor() ([]byte, []int) {
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Stall) GetTask() uint64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+func (x *Stall) GetActivity() string {
+	if x != nil {
+		return x.Activity
+	}
+	return ""
+}
+
+func (x *Stall) GetForMs() uint64 {
+	if x != nil {
+		return x.ForMs
+	}
+	return 0
+}
+
+func (x *Stall) GetStack() string {
+	if x != nil {
+		return x.Stack
+	}
+	return ""
+}
+
+func (x *Stall) GetGivenUp() bool {
+	if x != nil {
+		return x.GivenUp
+	}
+	return false
+}
+
+// A Cancellation asks a run to end the tasks that it had begun before it made beat seq.
+type Cancellation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Incarnation   uint64                 `protobuf:"varint,1,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Seq           uint64                 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cancellation) Reset() {
+	*x = Cancellation{}
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cancellation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cancellation) ProtoMessage() {}
+
+func (x *Cancellation) ProtoReflect() protoreflect.Message {
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cancellation.ProtoReflect.Descriptor instead.
+func (*Cancellation) Descriptor() ([]byte, []int) {
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Cancellation) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Cancellation) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Cancellation) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // A Batch is several beats. Its one field is number 2, so that its first byte,
 // 0x12, is never the start of JSON; number 1 would make it a newline.
 type Batch struct {
@@ -251,7 +465,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[1]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +477,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[1]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +490,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{1}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Batch) GetBeats() []*Beat {
@@ -294,14 +508,16 @@ type Ack struct {
 	// In order; at most 16,384.
 	Refusals []*Refusal `protobuf:"bytes,2,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	// The monitor's timeout, by which a sender can time its checks of the link.
-	TimeoutMs     uint64 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	TimeoutMs uint64 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// In order, for the beats that have any; at most 16,384.
+	News          []*News `protobuf:"bytes,4,rep,name=news,proto3" json:"news,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[2]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +529,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[2]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +542,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{2}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Ack) GetStates() []State {
@@ -350,6 +566,86 @@ func (x *Ack) GetTimeoutMs() uint64 {
 	return 0
 }
 
+func (x *Ack) GetNews() []*News {
+	if x != nil {
+		return x.News
+	}
+	return nil
+}
+
+// News is what the monitor has to tell the sender of one beat, besides its state.
+type News struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The beat's place in the batch, from 0.
+	Index uint32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// This run was once declared dead.
+	WasDead bool `protobuf:"varint,2,opt,name=was_dead,json=wasDead,proto3" json:"was_dead,omitempty"`
+	// Repeated until a beat's cancelled field acknowledges it.
+	Cancel *Cancellation `protobuf:"bytes,3,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	// A reading that was left out of a beat that was taken.
+	Omitted       *Refusal `protobuf:"bytes,4,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *News) Reset() {
+	*x = News{}
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *News) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*News) ProtoMessage() {}
+
+func (x *News) ProtoReflect() protoreflect.Message {
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use News.ProtoReflect.Descriptor instead.
+func (*News) Descriptor() ([]byte, []int) {
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *News) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *News) GetWasDead() bool {
+	if x != nil {
+		return x.WasDead
+	}
+	return false
+}
+
+func (x *News) GetCancel() *Cancellation {
+	if x != nil {
+		return x.Cancel
+	}
+	return nil
+}
+
+func (x *News) GetOmitted() *Refusal {
+	if x != nil {
+		return x.Omitted
+	}
+	return nil
+}
+
 // A Refusal says why one beat of a batch was not taken.
 type Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -364,7 +660,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[3]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +672,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[3]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +685,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{3}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Refusal) GetIndex() uint32 {
@@ -420,14 +716,16 @@ type WatchRequest struct {
 	// Without a cursor: the revision to start after.
 	SinceRev *uint64 `protobuf:"varint,2,opt,name=since_rev,json=sinceRev,proto3,oneof" json:"since_rev,omitempty"`
 	// Only streams whose label "owner" has this value.
-	Owner         string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Only the streams with these ids.
+	Ids           []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[4]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +737,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[4]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +750,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{4}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchRequest) GetCursor() string {
@@ -476,6 +774,13 @@ func (x *WatchRequest) GetOwner() string {
 	return ""
 }
 
+func (x *WatchRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Frame:
@@ -493,7 +798,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[5]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -505,7 +810,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[5]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -518,7 +823,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{5}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchResponse) GetFrame() isWatchResponse_Frame {
@@ -599,7 +904,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[6]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +916,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[6]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +929,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{6}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Snapshot) GetRev() uint64 {
@@ -671,7 +976,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[7]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +988,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[7]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +1001,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{7}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{10}
 }
 
 // Sight says whether the monitor can hear through one source.
@@ -711,7 +1016,7 @@ type Sight struct {
 
 func (x *Sight) Reset() {
 	*x = Sight{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[8]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +1028,7 @@ func (x *Sight) String() string {
 func (*Sight) ProtoMessage() {}
 
 func (x *Sight) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[8]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +1041,7 @@ func (x *Sight) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sight.ProtoReflect.Descriptor instead.
 func (*Sight) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{8}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Sight) GetSource() string {
@@ -762,25 +1067,32 @@ func (x *Sight) GetReason() string {
 
 // An Event is one change. States and causes are their names in lower case.
 type Event struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Rev           uint64                 `protobuf:"varint,1,opt,name=rev,proto3" json:"rev,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
-	Cause         string                 `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
-	From          string                 `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
-	To            string                 `protobuf:"bytes,5,opt,name=to,proto3" json:"to,omitempty"`
-	Stream        *Stream                `protobuf:"bytes,6,opt,name=stream,proto3" json:"stream,omitempty"`
-	Replaced      uint64                 `protobuf:"varint,7,opt,name=replaced,proto3" json:"replaced,omitempty"`
-	Source        string                 `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
-	Blind         bool                   `protobuf:"varint,9,opt,name=blind,proto3" json:"blind,omitempty"`
-	Reason        string                 `protobuf:"bytes,10,opt,name=reason,proto3" json:"reason,omitempty"`
-	Evicted       bool                   `protobuf:"varint,11,opt,name=evicted,proto3" json:"evicted,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Rev      uint64                 `protobuf:"varint,1,opt,name=rev,proto3" json:"rev,omitempty"`
+	Time     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Cause    string                 `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	From     string                 `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	To       string                 `protobuf:"bytes,5,opt,name=to,proto3" json:"to,omitempty"`
+	Stream   *Stream                `protobuf:"bytes,6,opt,name=stream,proto3" json:"stream,omitempty"`
+	Replaced uint64                 `protobuf:"varint,7,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	Source   string                 `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
+	Blind    bool                   `protobuf:"varint,9,opt,name=blind,proto3" json:"blind,omitempty"`
+	Reason   string                 `protobuf:"bytes,10,opt,name=reason,proto3" json:"reason,omitempty"`
+	Evicted  bool                   `protobuf:"varint,11,opt,name=evicted,proto3" json:"evicted,omitempty"`
+	// The run that failed and its error, even if another run has the stream.
+	Incarnation uint64 `protobuf:"varint,12,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Error       string `protobuf:"bytes,13,opt,name=error,proto3" json:"error,omitempty"`
+	// The task that has stalled.
+	Task uint64 `protobuf:"varint,14,opt,name=task,proto3" json:"task,omitempty"`
+	// The path of a mass silence.
+	Path          string `protobuf:"bytes,15,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[9]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +1104,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[9]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +1117,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{9}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Event) GetRev() uint64 {
@@ -885,6 +1197,34 @@ func (x *Event) GetEvicted() bool {
 	return false
 }
 
+func (x *Event) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Event) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Event) GetTask() uint64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+func (x *Event) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 // A Stream is what the monitor knows of one id.
 type Stream struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -913,13 +1253,29 @@ type Stream struct {
 	Labels          map[string]string      `protobuf:"bytes,23,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Gauges          map[string]float64     `protobuf:"bytes,24,rep,name=gauges,proto3" json:"gauges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	SilenceMs       uint64                 `protobuf:"varint,25,opt,name=silence_ms,json=silenceMs,proto3" json:"silence_ms,omitempty"`
+	Policy          *Policy                `protobuf:"bytes,26,opt,name=policy,proto3" json:"policy,omitempty"`
+	Due             *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=due,proto3" json:"due,omitempty"`
+	Started         bool                   `protobuf:"varint,28,opt,name=started,proto3" json:"started,omitempty"`
+	Muted           bool                   `protobuf:"varint,29,opt,name=muted,proto3" json:"muted,omitempty"`
+	MutedUntil      *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=muted_until,json=mutedUntil,proto3" json:"muted_until,omitempty"`
+	Stale           bool                   `protobuf:"varint,31,opt,name=stale,proto3" json:"stale,omitempty"`
+	Busy            bool                   `protobuf:"varint,32,opt,name=busy,proto3" json:"busy,omitempty"`
+	Path            string                 `protobuf:"bytes,33,opt,name=path,proto3" json:"path,omitempty"`
+	Stalls          []*Stall               `protobuf:"bytes,34,rep,name=stalls,proto3" json:"stalls,omitempty"`
+	Cancels         []*Cancellation        `protobuf:"bytes,35,rep,name=cancels,proto3" json:"cancels,omitempty"`
+	Replies         bool                   `protobuf:"varint,36,opt,name=replies,proto3" json:"replies,omitempty"`
+	BacksOff        bool                   `protobuf:"varint,37,opt,name=backs_off,json=backsOff,proto3" json:"backs_off,omitempty"`
+	Ended           bool                   `protobuf:"varint,38,opt,name=ended,proto3" json:"ended,omitempty"`
+	WasDead         bool                   `protobuf:"varint,39,opt,name=was_dead,json=wasDead,proto3" json:"was_dead,omitempty"`
+	CrashLoop       bool                   `protobuf:"varint,40,opt,name=crash_loop,json=crashLoop,proto3" json:"crash_loop,omitempty"`
+	Conflict        bool                   `protobuf:"varint,41,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Stream) Reset() {
 	*x = Stream{}
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[10]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1287,7 @@ func (x *Stream) String() string {
 func (*Stream) ProtoMessage() {}
 
 func (x *Stream) ProtoReflect() protoreflect.Message {
-	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[10]
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1300,7 @@ func (x *Stream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stream.ProtoReflect.Descriptor instead.
 func (*Stream) Descriptor() ([]byte, []int) {
-	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{10}
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Stream) GetId() string {
@@ -1122,11 +1478,200 @@ func (x *Stream) GetSilenceMs() uint64 {
 	return 0
 }
 
+func (x *Stream) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Stream) GetDue() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *Stream) GetStarted() bool {
+	if x != nil {
+		return x.Started
+	}
+	return false
+}
+
+func (x *Stream) GetMuted() bool {
+	if x != nil {
+		return x.Muted
+	}
+	return false
+}
+
+func (x *Stream) GetMutedUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MutedUntil
+	}
+	return nil
+}
+
+func (x *Stream) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+func (x *Stream) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
+func (x *Stream) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Stream) GetStalls() []*Stall {
+	if x != nil {
+		return x.Stalls
+	}
+	return nil
+}
+
+func (x *Stream) GetCancels() []*Cancellation {
+	if x != nil {
+		return x.Cancels
+	}
+	return nil
+}
+
+func (x *Stream) GetReplies() bool {
+	if x != nil {
+		return x.Replies
+	}
+	return false
+}
+
+func (x *Stream) GetBacksOff() bool {
+	if x != nil {
+		return x.BacksOff
+	}
+	return false
+}
+
+func (x *Stream) GetEnded() bool {
+	if x != nil {
+		return x.Ended
+	}
+	return false
+}
+
+func (x *Stream) GetWasDead() bool {
+	if x != nil {
+		return x.WasDead
+	}
+	return false
+}
+
+func (x *Stream) GetCrashLoop() bool {
+	if x != nil {
+		return x.CrashLoop
+	}
+	return false
+}
+
+func (x *Stream) GetConflict() bool {
+	if x != nil {
+		return x.Conflict
+	}
+	return false
+}
+
+// A Policy is what the host expects of a stream. No beat changes it.
+type Policy struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	IntervalMs    uint64                 `protobuf:"varint,1,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
+	GraceMs       uint64                 `protobuf:"varint,2,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
+	Cron          string                 `protobuf:"bytes,3,opt,name=cron,proto3" json:"cron,omitempty"`
+	Tz            string                 `protobuf:"bytes,4,opt,name=tz,proto3" json:"tz,omitempty"`
+	Labels        map[string]string      `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_transport_wire_vitalspb_vitals_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_transport_wire_vitalspb_vitals_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Policy) GetIntervalMs() uint64 {
+	if x != nil {
+		return x.IntervalMs
+	}
+	return 0
+}
+
+func (x *Policy) GetGraceMs() uint64 {
+	if x != nil {
+		return x.GraceMs
+	}
+	return 0
+}
+
+func (x *Policy) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Policy) GetTz() string {
+	if x != nil {
+		return x.Tz
+	}
+	return ""
+}
+
+func (x *Policy) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 var File_transport_wire_vitalspb_vitals_proto protoreflect.FileDescriptor
 
 const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\n" +
-	"$transport/wire/vitalspb/vitals.proto\x12\tvitals.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x04\n" +
+	"$transport/wire/vitalspb/vitals.proto\x12\tvitals.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xff\x05\n" +
 	"\x04Beat\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x10\n" +
@@ -1143,28 +1688,54 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	" \x01(\bR\agoodbye\x12\x14\n" +
 	"\x05error\x18\v \x01(\tR\x05error\x123\n" +
 	"\x06labels\x18\f \x03(\v2\x1b.vitals.v1.Beat.LabelsEntryR\x06labels\x123\n" +
-	"\x06gauges\x18\r \x03(\v2\x1b.vitals.v1.Beat.GaugesEntryR\x06gauges\x1a9\n" +
+	"\x06gauges\x18\r \x03(\v2\x1b.vitals.v1.Beat.GaugesEntryR\x06gauges\x12\x12\n" +
+	"\x04busy\x18\x0e \x01(\bR\x04busy\x12\x12\n" +
+	"\x04path\x18\x0f \x01(\tR\x04path\x12(\n" +
+	"\x06stalls\x18\x10 \x03(\v2\x10.vitals.v1.StallR\x06stalls\x12\x18\n" +
+	"\areplies\x18\x11 \x01(\bR\areplies\x12\x1c\n" +
+	"\tcancelled\x18\x12 \x01(\x04R\tcancelled\x12\x1f\n" +
+	"\vrun_started\x18\x13 \x01(\bR\n" +
+	"runStarted\x12\x1b\n" +
+	"\tbacks_off\x18\x14 \x01(\bR\bbacksOff\x12\x17\n" +
+	"\ais_ping\x18\x15 \x01(\bR\x06isPing\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vGaugesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\".\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x7f\n" +
+	"\x05Stall\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\x04R\x04task\x12\x1a\n" +
+	"\bactivity\x18\x02 \x01(\tR\bactivity\x12\x15\n" +
+	"\x06for_ms\x18\x03 \x01(\x04R\x05forMs\x12\x14\n" +
+	"\x05stack\x18\x04 \x01(\tR\x05stack\x12\x19\n" +
+	"\bgiven_up\x18\x05 \x01(\bR\agivenUp\"Z\n" +
+	"\fCancellation\x12 \n" +
+	"\vincarnation\x18\x01 \x01(\x04R\vincarnation\x12\x10\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\".\n" +
 	"\x05Batch\x12%\n" +
-	"\x05beats\x18\x02 \x03(\v2\x0f.vitals.v1.BeatR\x05beats\"~\n" +
+	"\x05beats\x18\x02 \x03(\v2\x0f.vitals.v1.BeatR\x05beats\"\xa3\x01\n" +
 	"\x03Ack\x12(\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x10.vitals.v1.StateR\x06states\x12.\n" +
 	"\brefusals\x18\x02 \x03(\v2\x12.vitals.v1.RefusalR\brefusals\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\x04R\ttimeoutMs\"Q\n" +
+	"timeout_ms\x18\x03 \x01(\x04R\ttimeoutMs\x12#\n" +
+	"\x04news\x18\x04 \x03(\v2\x0f.vitals.v1.NewsR\x04news\"\x96\x01\n" +
+	"\x04News\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\rR\x05index\x12\x19\n" +
+	"\bwas_dead\x18\x02 \x01(\bR\awasDead\x12/\n" +
+	"\x06cancel\x18\x03 \x01(\v2\x17.vitals.v1.CancellationR\x06cancel\x12,\n" +
+	"\aomitted\x18\x04 \x01(\v2\x12.vitals.v1.RefusalR\aomitted\"Q\n" +
 	"\aRefusal\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"l\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"~\n" +
 	"\fWatchRequest\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12 \n" +
 	"\tsince_rev\x18\x02 \x01(\x04H\x00R\bsinceRev\x88\x01\x01\x12\x14\n" +
-	"\x05owner\x18\x03 \x01(\tR\x05ownerB\f\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x10\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03idsB\f\n" +
 	"\n" +
 	"_since_rev\"\xc5\x01\n" +
 	"\rWatchResponse\x121\n" +
@@ -1183,7 +1754,7 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x05Sight\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x14\n" +
 	"\x05blind\x18\x02 \x01(\bR\x05blind\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xaa\x02\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x8a\x03\n" +
 	"\x05Event\x12\x10\n" +
 	"\x03rev\x18\x01 \x01(\x04R\x03rev\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -1196,7 +1767,11 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x05blind\x18\t \x01(\bR\x05blind\x12\x16\n" +
 	"\x06reason\x18\n" +
 	" \x01(\tR\x06reason\x12\x18\n" +
-	"\aevicted\x18\v \x01(\bR\aevicted\"\xbc\a\n" +
+	"\aevicted\x18\v \x01(\bR\aevicted\x12 \n" +
+	"\vincarnation\x18\f \x01(\x04R\vincarnation\x12\x14\n" +
+	"\x05error\x18\r \x01(\tR\x05error\x12\x12\n" +
+	"\x04task\x18\x0e \x01(\x04R\x04task\x12\x12\n" +
+	"\x04path\x18\x0f \x01(\tR\x04path\"\xc0\v\n" +
 	"\x06Stream\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1229,13 +1804,41 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\x06labels\x18\x17 \x03(\v2\x1d.vitals.v1.Stream.LabelsEntryR\x06labels\x125\n" +
 	"\x06gauges\x18\x18 \x03(\v2\x1d.vitals.v1.Stream.GaugesEntryR\x06gauges\x12\x1d\n" +
 	"\n" +
-	"silence_ms\x18\x19 \x01(\x04R\tsilenceMs\x1a9\n" +
+	"silence_ms\x18\x19 \x01(\x04R\tsilenceMs\x12)\n" +
+	"\x06policy\x18\x1a \x01(\v2\x11.vitals.v1.PolicyR\x06policy\x12,\n" +
+	"\x03due\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12\x18\n" +
+	"\astarted\x18\x1c \x01(\bR\astarted\x12\x14\n" +
+	"\x05muted\x18\x1d \x01(\bR\x05muted\x12;\n" +
+	"\vmuted_until\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"mutedUntil\x12\x14\n" +
+	"\x05stale\x18\x1f \x01(\bR\x05stale\x12\x12\n" +
+	"\x04busy\x18  \x01(\bR\x04busy\x12\x12\n" +
+	"\x04path\x18! \x01(\tR\x04path\x12(\n" +
+	"\x06stalls\x18\" \x03(\v2\x10.vitals.v1.StallR\x06stalls\x121\n" +
+	"\acancels\x18# \x03(\v2\x17.vitals.v1.CancellationR\acancels\x12\x18\n" +
+	"\areplies\x18$ \x01(\bR\areplies\x12\x1b\n" +
+	"\tbacks_off\x18% \x01(\bR\bbacksOff\x12\x14\n" +
+	"\x05ended\x18& \x01(\bR\x05ended\x12\x19\n" +
+	"\bwas_dead\x18' \x01(\bR\awasDead\x12\x1d\n" +
+	"\n" +
+	"crash_loop\x18( \x01(\bR\tcrashLoop\x12\x1a\n" +
+	"\bconflict\x18) \x01(\bR\bconflict\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vGaugesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01*s\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xda\x01\n" +
+	"\x06Policy\x12\x1f\n" +
+	"\vinterval_ms\x18\x01 \x01(\x04R\n" +
+	"intervalMs\x12\x19\n" +
+	"\bgrace_ms\x18\x02 \x01(\x04R\agraceMs\x12\x12\n" +
+	"\x04cron\x18\x03 \x01(\tR\x04cron\x12\x0e\n" +
+	"\x02tz\x18\x04 \x01(\tR\x02tz\x125\n" +
+	"\x06labels\x18\x05 \x03(\v2\x1d.vitals.v1.Policy.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*s\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x0f\n" +
@@ -1262,53 +1865,68 @@ func file_transport_wire_vitalspb_vitals_proto_rawDescGZIP() []byte {
 }
 
 var file_transport_wire_vitalspb_vitals_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_transport_wire_vitalspb_vitals_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_transport_wire_vitalspb_vitals_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_transport_wire_vitalspb_vitals_proto_goTypes = []any{
 	(State)(0),                    // 0: vitals.v1.State
 	(*Beat)(nil),                  // 1: vitals.v1.Beat
-	(*Batch)(nil),                 // 2: vitals.v1.Batch
-	(*Ack)(nil),                   // 3: vitals.v1.Ack
-	(*Refusal)(nil),               // 4: vitals.v1.Refusal
-	(*WatchRequest)(nil),          // 5: vitals.v1.WatchRequest
-	(*WatchResponse)(nil),         // 6: vitals.v1.WatchResponse
-	(*Snapshot)(nil),              // 7: vitals.v1.Snapshot
-	(*Heartbeat)(nil),             // 8: vitals.v1.Heartbeat
-	(*Sight)(nil),                 // 9: vitals.v1.Sight
-	(*Event)(nil),                 // 10: vitals.v1.Event
-	(*Stream)(nil),                // 11: vitals.v1.Stream
-	nil,                           // 12: vitals.v1.Beat.LabelsEntry
-	nil,                           // 13: vitals.v1.Beat.GaugesEntry
-	nil,                           // 14: vitals.v1.Stream.LabelsEntry
-	nil,                           // 15: vitals.v1.Stream.GaugesEntry
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Stall)(nil),                 // 2: vitals.v1.Stall
+	(*Cancellation)(nil),          // 3: vitals.v1.Cancellation
+	(*Batch)(nil),                 // 4: vitals.v1.Batch
+	(*Ack)(nil),                   // 5: vitals.v1.Ack
+	(*News)(nil),                  // 6: vitals.v1.News
+	(*Refusal)(nil),               // 7: vitals.v1.Refusal
+	(*WatchRequest)(nil),          // 8: vitals.v1.WatchRequest
+	(*WatchResponse)(nil),         // 9: vitals.v1.WatchResponse
+	(*Snapshot)(nil),              // 10: vitals.v1.Snapshot
+	(*Heartbeat)(nil),             // 11: vitals.v1.Heartbeat
+	(*Sight)(nil),                 // 12: vitals.v1.Sight
+	(*Event)(nil),                 // 13: vitals.v1.Event
+	(*Stream)(nil),                // 14: vitals.v1.Stream
+	(*Policy)(nil),                // 15: vitals.v1.Policy
+	nil,                           // 16: vitals.v1.Beat.LabelsEntry
+	nil,                           // 17: vitals.v1.Beat.GaugesEntry
+	nil,                           // 18: vitals.v1.Stream.LabelsEntry
+	nil,                           // 19: vitals.v1.Stream.GaugesEntry
+	nil,                           // 20: vitals.v1.Policy.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_transport_wire_vitalspb_vitals_proto_depIdxs = []int32{
-	12, // 0: vitals.v1.Beat.labels:type_name -> vitals.v1.Beat.LabelsEntry
-	13, // 1: vitals.v1.Beat.gauges:type_name -> vitals.v1.Beat.GaugesEntry
-	1,  // 2: vitals.v1.Batch.beats:type_name -> vitals.v1.Beat
-	0,  // 3: vitals.v1.Ack.states:type_name -> vitals.v1.State
-	4,  // 4: vitals.v1.Ack.refusals:type_name -> vitals.v1.Refusal
-	7,  // 5: vitals.v1.WatchResponse.snapshot:type_name -> vitals.v1.Snapshot
-	10, // 6: vitals.v1.WatchResponse.ledger:type_name -> vitals.v1.Event
-	8,  // 7: vitals.v1.WatchResponse.heartbeat:type_name -> vitals.v1.Heartbeat
-	11, // 8: vitals.v1.Snapshot.streams:type_name -> vitals.v1.Stream
-	9,  // 9: vitals.v1.Snapshot.sources:type_name -> vitals.v1.Sight
-	16, // 10: vitals.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 11: vitals.v1.Event.stream:type_name -> vitals.v1.Stream
-	16, // 12: vitals.v1.Stream.since:type_name -> google.protobuf.Timestamp
-	16, // 13: vitals.v1.Stream.last_beat:type_name -> google.protobuf.Timestamp
-	16, // 14: vitals.v1.Stream.last_progress:type_name -> google.protobuf.Timestamp
-	14, // 15: vitals.v1.Stream.labels:type_name -> vitals.v1.Stream.LabelsEntry
-	15, // 16: vitals.v1.Stream.gauges:type_name -> vitals.v1.Stream.GaugesEntry
-	2,  // 17: vitals.v1.Vitals.Beat:input_type -> vitals.v1.Batch
-	5,  // 18: vitals.v1.Vitals.Watch:input_type -> vitals.v1.WatchRequest
-	3,  // 19: vitals.v1.Vitals.Beat:output_type -> vitals.v1.Ack
-	6,  // 20: vitals.v1.Vitals.Watch:output_type -> vitals.v1.WatchResponse
-	19, // [19:21] is the sub-list for method output_type
-	17, // [17:19] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	16, // 0: vitals.v1.Beat.labels:type_name -> vitals.v1.Beat.LabelsEntry
+	17, // 1: vitals.v1.Beat.gauges:type_name -> vitals.v1.Beat.GaugesEntry
+	2,  // 2: vitals.v1.Beat.stalls:type_name -> vitals.v1.Stall
+	1,  // 3: vitals.v1.Batch.beats:type_name -> vitals.v1.Beat
+	0,  // 4: vitals.v1.Ack.states:type_name -> vitals.v1.State
+	7,  // 5: vitals.v1.Ack.refusals:type_name -> vitals.v1.Refusal
+	6,  // 6: vitals.v1.Ack.news:type_name -> vitals.v1.News
+	3,  // 7: vitals.v1.News.cancel:type_name -> vitals.v1.Cancellation
+	7,  // 8: vitals.v1.News.omitted:type_name -> vitals.v1.Refusal
+	10, // 9: vitals.v1.WatchResponse.snapshot:type_name -> vitals.v1.Snapshot
+	13, // 10: vitals.v1.WatchResponse.ledger:type_name -> vitals.v1.Event
+	11, // 11: vitals.v1.WatchResponse.heartbeat:type_name -> vitals.v1.Heartbeat
+	14, // 12: vitals.v1.Snapshot.streams:type_name -> vitals.v1.Stream
+	12, // 13: vitals.v1.Snapshot.sources:type_name -> vitals.v1.Sight
+	21, // 14: vitals.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14, // 15: vitals.v1.Event.stream:type_name -> vitals.v1.Stream
+	21, // 16: vitals.v1.Stream.since:type_name -> google.protobuf.Timestamp
+	21, // 17: vitals.v1.Stream.last_beat:type_name -> google.protobuf.Timestamp
+	21, // 18: vitals.v1.Stream.last_progress:type_name -> google.protobuf.Timestamp
+	18, // 19: vitals.v1.Stream.labels:type_name -> vitals.v1.Stream.LabelsEntry
+	19, // 20: vitals.v1.Stream.gauges:type_name -> vitals.v1.Stream.GaugesEntry
+	15, // 21: vitals.v1.Stream.policy:type_name -> vitals.v1.Policy
+	21, // 22: vitals.v1.Stream.due:type_name -> google.protobuf.Timestamp
+	21, // 23: vitals.v1.Stream.muted_until:type_name -> google.protobuf.Timestamp
+	2,  // 24: vitals.v1.Stream.stalls:type_name -> vitals.v1.Stall
+	3,  // 25: vitals.v1.Stream.cancels:type_name -> vitals.v1.Cancellation
+	20, // 26: vitals.v1.Policy.labels:type_name -> vitals.v1.Policy.LabelsEntry
+	4,  // 27: vitals.v1.Vitals.Beat:input_type -> vitals.v1.Batch
+	8,  // 28: vitals.v1.Vitals.Watch:input_type -> vitals.v1.WatchRequest
+	5,  // 29: vitals.v1.Vitals.Beat:output_type -> vitals.v1.Ack
+	9,  // 30: vitals.v1.Vitals.Watch:output_type -> vitals.v1.WatchResponse
+	29, // [29:31] is the sub-list for method output_type
+	27, // [27:29] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_transport_wire_vitalspb_vitals_proto_init() }
@@ -1316,8 +1934,8 @@ func file_transport_wire_vitalspb_vitals_proto_init() {
 	if File_transport_wire_vitalspb_vitals_proto != nil {
 		return
 	}
-	file_transport_wire_vitalspb_vitals_proto_msgTypes[4].OneofWrappers = []any{}
-	file_transport_wire_vitalspb_vitals_proto_msgTypes[5].OneofWrappers = []any{
+	file_transport_wire_vitalspb_vitals_proto_msgTypes[7].OneofWrappers = []any{}
+	file_transport_wire_vitalspb_vitals_proto_msgTypes[8].OneofWrappers = []any{
 		(*WatchResponse_Snapshot)(nil),
 		(*WatchResponse_Ledger)(nil),
 		(*WatchResponse_Heartbeat)(nil),
@@ -1328,7 +1946,7 @@ func file_transport_wire_vitalspb_vitals_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_transport_wire_vitalspb_vitals_proto_rawDesc), len(file_transport_wire_vitalspb_vitals_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,156 @@
+package codec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// An object is a JSON object that has been read as a beat.
+//
+// It takes what protobuf's JSON mapping allows, and also what scripts really send.
+// Protojson would refuse the whole beat for a number as a label, and the worker would
+// be taken for dead.
+type object struct {
+	beat   engine.Beat
+	err    error        // why the beat must be refused
+	fields int          // how many of a beat's fields it has
+	beats  gjson.Result // the field that makes it a batch
+}
+
+// isBatch also holds for "beats": null, which is how Go writes an empty list.
+func (o *object) isBatch() bool { return o.beats.Exists() && o.fields == 0 }
+
+func (o *object) read(doc gjson.Result) {
+	if !doc.IsObject() {
+		o.err = fmt.Errorf("%w: a beat must be a JSON object; got %.32q", engine.ErrMalformed, doc.Raw)
+		return
+	}
+	doc.ForEach(func(key, v gjson.Result) bool {
+		switch {
+		case key.Str == "beats" && (v.IsArray() || v.Type == gjson.Null):
+			o.beats = v
+		case v.Type != gjson.Null:
+			o.fields++
+			if err := o.set(key.Str, v); err != nil && o.err == nil {
+				o.err = BadField(key.Str, v, err)
+			}
+		}
+		return true
+	})
+	if o.beats.IsArray() && !o.isBatch() && o.beats.Get("0").IsObject() {
+		o.err = fmt.Errorf(`%w: it has both "beats" and the fields of one beat: put those in each beat`, engine.ErrMalformed)
+	}
+}
+
+// BadField returns the error for a field whose value is not what was wanted.
+func BadField(name string, v gjson.Result, err error) error {
+	return fmt.Errorf("%w: %s is %.40q: %w", engine.ErrMalformed, name, v.String(), err)
+}
+
+// set reads the fields without which a beat would be misjudged, so an error refuses it.
+func (o *object) set(name string, v gjson.Result) (err error) {
+	switch b := &o.beat; name {
+	case "id":
+		b.ID, err = AsText(v)
+	case "incarnation":
+		b.Incarnation, err = AsCount(v)
+	case "seq":
+		b.Seq, err = AsCount(v)
+	case "interval_ms", "intervalMs":
+		b.Interval, err = AsMillis(v)
+	case "progress_counter", "progressCounter":
+		b.Progress, err = AsCount(v)
+	case "idle":
+		b.Idle, err = asBool(v)
+	case "waiting":
+		b.Waiting, err = asBool(v)
+	case "stalled_ms", "stalledMs":
+		b.Stalled, err = AsMillis(v)
+	case "goodbye":
+		b.Goodbye, err = asBool(v)
+	case "error":
+		b.Error = asError(v)
+	default:
+		if err := o.setReading(name, v); err != nil && b.Omitted == nil {
+			b.Omitted = BadField(name, v, err)
+		}
+	}
+	return err
+}
+
+// setReading reads the other fields, for which an error costs only what was wrong.
+func (o *object) setReading(name string, v gjson.Result) (err error) {
+	switch b := &o.beat; name {
+	case "current_activity", "currentActivity":
+		b.Activity, err = AsText(v)
+	case "labels":
+		b.Labels, err = AsMap(v, AsText)
+	case "gauges":
+		b.Gauges, err = AsMap(v, asGauge)
+	case "busy":
+		b.Busy, err = asBool(v)
+	case "path":
+		b.Path, err = AsText(v)
+	case "stalls":
+		b.Stalls, err = asStalls(v)
+	case "replies":
+		b.Replies, err = asBool(v)
+	case "cancelled":
+		b.Cancelled, err = AsCount(v)
+	case "run_started", "runStarted":
+		b.Started, err = asBool(v)
+	case "backs_off", "backsOff":
+		b.BacksOff, err = asBool(v)
+	case "is_ping", "isPing":
+		b.Ping, err = asBool(v)
+	default:
+		o.fields--
+	}
+	return err
+}
+
+func asStalls(list gjson.Result) (stalls []engine.Stall, err error) {
+	if !list.IsArray() && !isEmpty(list) {
+		return nil, errors.New("want a list")
+	}
+	list.ForEach(func(_, v gjson.Result) bool {
+		if !v.IsObject() {
+			err = errors.New("want a list of objects")
+			return true
+		}
+		var s engine.Stall
+		v.ForEach(func(key, v gjson.Result) bool {
+			if v.Type != gjson.Null {
+				err = cmp.Or(err, setStall(&s, key.Str, v))
+			}
+			return true
+		})
+		stalls = addStall(stalls, s)
+		return true
+	})
+	return stalls, err
+}
+
+func setStall(s *engine.Stall, name string, v gjson.Result) (err error) {
+	switch name {
+	case "task":
+		s.Task, err = AsCount(v)
+	case "activity":
+		s.Activity, err = AsText(v)
+	case "for_ms", "forMs":
+		s.For, err = AsMillis(v)
+	case "stack":
+		s.Stack, err = AsText(v)
+	case "given_up", "givenUp":
+		s.GivenUp, err = asBool(v)
+	}
+	if err != nil {
+		return fmt.Errorf("for %q, %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package web
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
+)
+
+// A command changes one stream, as a request's body says.
+type command func(id string, body gjson.Result) error
+
+// run serves a command. It answers with the stream, once the change is stored.
+func (h *Handler) run(do command) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		id := pathID(r)
+		body, err := readObject(w, r)
+		if err == nil {
+			err = do(id, body)
+		}
+		if err == nil {
+			err = codec.Sync(r.Context(), h.eng, id)
+		}
+		if err == nil {
+			h.getStream(w, r)
+			return
+		}
+		if r.Method == http.MethodPut && !errors.Is(err, engine.ErrClosed) && !errors.Is(err, engine.ErrUnavailable) {
+			h.source.Refuse(err) // or a job that nobody awaits would leave no trace
+		}
+		refuse(w, err)
+	}
+}
+
+func readObject(w http.ResponseWriter, r *http.Request) (doc gjson.Result, err error) {
+	body, err := readBody(w, r)
+	if err != nil {
+		return doc, err
+	}
+	if doc, err = codec.ParseJSON(body); err == nil && !doc.IsObject() {
+		err = fmt.Errorf("%w: want a JSON object, or nothing; got a list", engine.ErrMalformed)
+	}
+	return doc, err
+}
+
+var errUnknownField = errors.New("unknown field")
+
+// eachField calls set with each field of body that is not null. A beat may have fields
+// of any name, but a command may not: a misspelt interval would have a nightly job dead
+// within seconds. Want lists the names for which set does not return errUnknownField.
+func eachField(body gjson.Result, want string, set func(name string, v gjson.Result) error) (err error) {
+	body.ForEach(func(key, v gjson.Result) bool {
+		if v.Type == gjson.Null {
+			return true
+		}
+		if err = set(key.Str, v); errors.Is(err, errUnknownField) {
+			err = fmt.Errorf("%w: unknown field %.64q: want %s", engine.ErrMalformed, key.Str, want)
+		} else if err != nil {
+			err = codec.BadField(key.Str, v, err)
+		}
+		return err == nil
+	})
+	return err
+}
+
+func (h *Handler) mute(id string, body gjson.Result) error {
+	var d *time.Duration
+	err := eachField(body, "for_ms", func(name string, v gjson.Result) (err error) {
+		if name != "for_ms" && name != "forMs" {
+			return errUnknownField
+		}
+		d, err = given(codec.AsMillis(v))
+		return err
+	})
+	switch {
+	case err != nil:
+		return err
+	case d == nil:
+		return fmt.Errorf("%w: for_ms is missing: give the length of the mute, or 0 to end it", engine.ErrMalformed)
+	}
+	return h.eng.Mute(id, *d)
+}
+
+// given makes a value into one that can be told from a field that was left out.
+func given[T any](v T, err error) (*T, error) { return &v, err }
+
+func (h *Handler) cancel(id string, body gjson.Result) error {
+	var incarnation uint64
+	var reason string
+	err := eachField(body, "incarnation or reason", func(name string, v gjson.Result) (err error) {
+		switch name {
+		case "incarnation":
+			incarnation, err = codec.AsCount(v)
+		case "reason":
+			reason, err = codec.AsText(v)
+		default:
+			err = errUnknownField
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return h.eng.Cancel(id, incarnation, reason)
+}
+
+// forgetStream waits for the store before a 404 too, since the request may be the
+// repeat of one whose change was not stored.
+func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
+	known := h.eng.Forget(pathID(r))
+	switch err := codec.Sync(r.Context(), h.eng, pathID(r)); {
+	case err != nil:
+		refuse(w, err)
+	case known:
+		w.WriteHeader(http.StatusNoContent)
+	default:
+		noStream(w, r)
+	}
+}

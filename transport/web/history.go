@@ -1,0 +1,71 @@
+package web
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/vitals/vitals/engine"
+)
+
+// A History is the answer of GET /v1/history, and of GET /v1/history/{id}.
+type History struct {
+	// Events are the latest changes, oldest first.
+	Events []engine.Event `json:"events"`
+}
+
+func (h *Handler) streamHistory(w http.ResponseWriter, r *http.Request) {
+	if _, ok := h.eng.Stream(pathID(r)); !ok {
+		noStream(w, r)
+		return
+	}
+	events, err := h.eng.History(r.Context(), pathID(r))
+	answerHistory(w, events, err)
+}
+
+func (h *Handler) recentHistory(w http.ResponseWriter, r *http.Request) {
+	q, err := readQuery(r)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	all, err := h.eng.History(r.Context(), "")
+	var events []engine.Event
+	for i := range all {
+		if concerns(&all[i], &q) {
+			events = append(events, all[i])
+		}
+	}
+	answerHistory(w, events[max(0, len(events)-q.Limit):], err)
+}
+
+func answerHistory(w http.ResponseWriter, events []engine.Event, err error) {
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	answer(w, http.StatusOK, History{append([]engine.Event{}, events...)})
+}
+
+// concerns reports whether q picks the event's stream, in the state that it entered or
+// the one that it left. News of a source concerns every stream.
+func concerns(ev *engine.Event, q *engine.Query) bool {
+	s := &ev.Stream
+	if s.ID == "" {
+		return true
+	}
+	if s.ID <= q.After || len(q.States) > 0 && !slices.Contains(q.States, s.State) && !slices.Contains(q.States, ev.From) {
+		return false
+	}
+	for name, want := range q.Labels {
+		if value, ok := s.Labels[name]; !ok || value != want {
+			return false
+		}
+	}
+	texts := []string{s.ID, s.Activity, s.Error, ev.Error}
+	for name, value := range s.Labels {
+		texts = append(texts, name, value)
+	}
+	want := strings.ToLower(q.Text)
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), want) })
+}

@@ -1,0 +1,89 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/engine/cron"
+	"github.com/vitals/vitals/internal/codec"
+)
+
+// A policyChange is the body of a PUT. A field that was left out is nil.
+type policyChange struct {
+	id              string
+	interval, grace *time.Duration
+	cron, tz        *string
+	labels          map[string]string
+}
+
+func (c *policyChange) set(name string, v gjson.Result) (err error) {
+	switch name {
+	case "id":
+		c.id, err = codec.AsText(v)
+	case "interval_ms", "intervalMs":
+		c.interval, err = given(codec.AsMillis(v))
+	case "grace_ms", "graceMs":
+		c.grace, err = given(codec.AsMillis(v))
+	case "cron":
+		c.cron, err = given(codec.AsText(v))
+	case "tz":
+		c.tz, err = given(codec.AsText(v))
+	case "labels":
+		c.labels, err = codec.AsMap(v, codec.AsText)
+	default:
+		err = errUnknownField
+	}
+	return err
+}
+
+func (h *Handler) expect(id string, body gjson.Result) error {
+	var c policyChange
+	if err := eachField(body, "interval_ms, grace_ms, cron, tz or labels", c.set); err != nil {
+		return err
+	}
+	if c.id != "" && c.id != id {
+		return fmt.Errorf("%w: the body must be about %.64q alone", engine.ErrForbidden, id)
+	}
+	old, _ := h.eng.Stream(id)
+	opts, err := c.timing(old.Policy)
+	if err != nil {
+		return err
+	}
+	if c.grace != nil {
+		opts = append(opts, engine.WithGrace(*c.grace))
+	}
+	if c.labels != nil {
+		opts = append(opts, engine.WithLabels(c.labels))
+	}
+	return h.eng.Expect(id, opts...)
+}
+
+// timing returns the options that say when the stream is due. A schedule is made of a
+// cron expression and a zone, and the one that is left out stays as it was in old.
+func (c *policyChange) timing(old engine.Policy) (opts []engine.ExpectOption, err error) {
+	expr, tz := *cmp.Or(c.cron, &old.Cron), *cmp.Or(c.tz, &old.TZ)
+	hasInterval := c.interval != nil && *c.interval != 0
+	hasCron, hasZone := c.cron != nil && expr != "", c.tz != nil && tz != ""
+	switch {
+	case hasInterval && hasCron:
+		return nil, fmt.Errorf("%w: give interval_ms or cron, not both", engine.ErrConfig)
+	case hasZone && (hasInterval || expr == ""):
+		return nil, fmt.Errorf("%w: tz is the zone of a cron schedule, and there is none", engine.ErrConfig)
+	case hasInterval:
+		return []engine.ExpectOption{engine.WithInterval(*c.interval)}, nil
+	case expr != "" && (c.cron != nil || c.tz != nil):
+		schedule, err := cron.Parse(expr, tz)
+		return []engine.ExpectOption{engine.WithSchedule(schedule)}, err
+	}
+	if c.interval != nil {
+		opts = append(opts, engine.WithInterval(0))
+	}
+	if c.cron != nil {
+		opts = append(opts, engine.WithSchedule(nil))
+	}
+	return opts, nil
+}

@@ -81,7 +81,7 @@ func TestAnOfflineWorkerSendsOneCurrentBeatOnReturn(t *testing.T) {
 	s.Heal()
 	testkit.Must(t, em.Status().Err)
 	testkit.Equal(t, s.messages[1:], [][]engine.Beat{{
-		{ID: "a", Incarnation: em.Incarnation(), Seq: 14, Progress: 1, Interval: 5 * sec, Activity: "now"},
+		{ID: "a", Incarnation: em.Incarnation(), Seq: 14, Progress: 1, Interval: 5 * sec, Activity: "now", Busy: true, Replies: true},
 	}})
 	s.clk.Advance(3 * sec) // the rate has not shifted
 	testkit.Equal(t, len(s.messages), 3)
@@ -140,8 +140,8 @@ func TestAHungLinkHoldsUpOnlyCloseAndOnlyBriefly(t *testing.T) {
 		time.Sleep(12 * sec)
 		testkit.ErrorIs(t, em.Close(), context.DeadlineExceeded)
 		testkit.Equal(t, time.Since(start), 14*sec)
-		testkit.Equal(t, len(link.beats), 5)
-		testkit.Equal(t, link.beats[4].Goodbye, true)
+		testkit.Equal(t, len(link.beats), 4) // a link that has never worked gets 10 s for each
+		testkit.Equal(t, link.beats[3].Goodbye, true)
 	})
 }
 
@@ -209,6 +209,8 @@ func TestBadEmitterSettings(t *testing.T) {
 	}{
 		{transport.EmitterConfig{}, engine.ErrBadID},
 		{transport.EmitterConfig{ID: "a", Interval: 5}, engine.ErrConfig},
+		{transport.EmitterConfig{ID: "a", StuckAfter: 30}, engine.ErrConfig},
+		{transport.EmitterConfig{ID: "a", GoodbyeTimeout: -sec}, engine.ErrConfig},
 		{transport.EmitterConfig{ID: "a", Allowance: -sec}, engine.ErrConfig},
 		{transport.EmitterConfig{ID: "a", Labels: map[string]string{"": "x"}}, engine.ErrMalformed},
 	} {
@@ -306,5 +308,59 @@ func TestCloseDoesNotWaitForAFrozenLink(t *testing.T) {
 		testkit.Must(t, err)
 		testkit.ErrorIs(t, em.Close(), context.DeadlineExceeded)
 		testkit.Equal(t, time.Since(start).Round(sec), 2*sec)
+	})
+}
+
+func TestStatusSaysThatASenderIsBlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, clk := range []*clocktest.Clock{nil, clocktest.New()} {
+			link, cfg, pass := make(frozenLink), transport.EmitterConfig{ID: "a"}, time.Sleep
+			if clk != nil {
+				cfg.Clock, pass = clk, clk.Advance
+			}
+			em := must(transport.NewEmitter(link, cfg))
+			pass(7 * sec)
+			testkit.ErrorIs(t, em.Status().Err, context.DeadlineExceeded, "has not returned for 7s")
+			close(link)
+			synctest.Wait()
+			testkit.Must(t, errors.Join(em.Status().Err, em.Close()))
+		}
+	})
+}
+
+func TestAnEmitterMayBeMadeUnderALockThatItsSenderTakes(t *testing.T) {
+	t.Parallel()
+	for _, cfg := range []transport.EmitterConfig{{ID: "a"}, {ID: "a", Clock: clocktest.New()}} {
+		var mu sync.Mutex
+		sent := make(chan struct{}, 8)
+		mu.Lock()
+		em := must(transport.NewEmitter(sendFunc(func(context.Context, []engine.Beat) error {
+			mu.Lock()
+			defer mu.Unlock()
+			sent <- struct{}{}
+			return nil
+		}), cfg))
+		mu.Unlock()
+		<-sent
+		testkit.Must(t, em.Close())
+	}
+}
+
+func TestALinkThatIsSlowToOpenGetsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		eng := testkit.Engine(t, engine.Config{})
+		link := sendFunc(func(ctx context.Context, beats []engine.Beat) error {
+			select {
+			case <-time.After(5500 * time.Millisecond):
+				return eng.Observe(beats[len(beats)-1])
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		})
+		em := must(transport.NewEmitter(link, transport.EmitterConfig{ID: "a", GoodbyeTimeout: 10 * sec}))
+		time.Sleep(6 * sec)
+		testkit.Equal(t, eng.Streams()[0].State, engine.Alive)
+		testkit.Must(t, em.Close())
+		testkit.Equal(t, eng.Streams()[0].State, engine.Left)
 	})
 }

@@ -3,33 +3,49 @@ package transport
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/throttle"
 	"github.com/vitals/vitals/internal/tick"
+	"github.com/vitals/vitals/transport/internal/setting"
 )
 
-// goodbyeTimeout bounds how long an unreachable monitor can delay a Close.
-const goodbyeTimeout = 2 * time.Second
+const (
+	// connectLimit is how long a Send may take that may have to open a connection.
+	connectLimit = 10 * time.Second
+
+	// fakePatience bounds, in real time, a fake clock's wait for an OnAlive function,
+	// or for a beat that the clock did not cause. Either may need a lock that the
+	// caller holds, which on the real clock would do no harm.
+	fakePatience = 2 * time.Second
+)
 
 // GroupConfig configures a [Group]. The zero value works.
 type GroupConfig struct {
 	// Interval is the time between beats. Zero means 5 s.
 	Interval time.Duration
+	// GoodbyeTimeout is how long Close and Fail wait for the network. Zero means 2 s.
+	GoodbyeTimeout time.Duration
 	// Clock is the group's source of time. Nil means the real clock.
 	Clock clock.Clock
 }
 
 // A Group lets many emitters in one process share a timer and a message.
 type Group struct {
-	sender   Sender
-	clock    clock.Clock
-	interval time.Duration
+	sender         Sender
+	clock          clock.Clock
+	interval       time.Duration
+	goodbyeTimeout time.Duration
+	watcher        *watcher
+	panics         throttle.Throttle
 
 	ctx       context.Context // ends at Close, and with it any Send
 	cancel    context.CancelFunc
@@ -38,13 +54,17 @@ type Group struct {
 	closing   sync.Once
 	closed    chan struct{} // closed when Close has done all that it will
 
-	mu      sync.Mutex // taken before an emitter's
-	members []*Emitter
-	joiners []*Emitter // members whose first beat is due
-	allDue  bool
-	sending bool // a goroutine is in flush
-	flusher sync.WaitGroup
-	leavers sync.WaitGroup // members whose own goodbyes are on their way
+	sendBegan atomic.Pointer[time.Time] // nil unless flush is in Send
+	connected bool                      // a Send has succeeded, and none has timed out since; belongs to flush
+
+	mu        sync.Mutex // taken before an emitter's
+	members   []*Emitter
+	urgent    []*Emitter // members that are to beat at once
+	allDue    bool
+	sending   bool // a goroutine is in flush
+	profiling bool // a goroutine is in giveUp
+	flusher   sync.WaitGroup
+	lingering sync.WaitGroup // members' own goodbyes, and giveUp
 }
 
 // NewGroup returns an empty group that beats through s.
@@ -56,9 +76,16 @@ func NewGroup(s Sender, cfg GroupConfig) (*Group, error) {
 	if interval < time.Millisecond || interval > engine.MaxInterval {
 		return nil, fmt.Errorf("%w: Interval %v must be between 1ms and 32 days", engine.ErrConfig, interval)
 	}
-	g := &Group{sender: s, clock: tick.OrReal(cfg.Clock), interval: interval, unlisten: func() {}, closed: make(chan struct{})}
+	if err := setting.Duration("GoodbyeTimeout", cfg.GoodbyeTimeout); err != nil {
+		return nil, err
+	}
+	g := &Group{
+		sender: s, clock: tick.OrReal(cfg.Clock), interval: interval, goodbyeTimeout: cmp.Or(cfg.GoodbyeTimeout, 2*time.Second),
+		unlisten: func() {}, closed: make(chan struct{}),
+	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	g.stopTimer = tick.Every(g.clock, interval, g.beatAll)
+	g.watcher = newWatcher(g.clock, g.inspect)
+	g.stopTimer = tick.Every(g.clock, interval, g.tick)
 	if r, ok := s.(Reconnector); ok {
 		g.unlisten = r.OnReconnect(g.beatAll)
 	}
@@ -66,15 +93,17 @@ func NewGroup(s Sender, cfg GroupConfig) (*Group, error) {
 }
 
 // NewEmitter adds an emitter, which beats at once and then with the group. The
-// Interval and Clock of cfg must be unset or the group's.
+// Interval, GoodbyeTimeout and Clock of cfg must be unset or the group's.
 func (g *Group) NewEmitter(cfg EmitterConfig) (*Emitter, error) {
-	if cmp.Or(cfg.Interval, g.interval) != g.interval || cfg.Clock != nil && cfg.Clock != g.clock {
-		return nil, fmt.Errorf("%w: emitter %.64q has its own Interval or Clock; set them on its group", engine.ErrConfig, cfg.ID)
+	if cmp.Or(cfg.Interval, g.interval) != g.interval || cmp.Or(cfg.GoodbyeTimeout, g.goodbyeTimeout) != g.goodbyeTimeout ||
+		cfg.Clock != nil && cfg.Clock != g.clock {
+		return nil, fmt.Errorf("%w: emitter %.64q has its own Interval, GoodbyeTimeout or Clock; set them on its group", engine.ErrConfig, cfg.ID)
 	}
 	em, err := newEmitter(g, cfg)
 	if err != nil {
 		return nil, err
 	}
+	g.watcher.resolve(min(g.interval, em.stuckAfter/3))
 	g.mu.Lock()
 	if g.ctx.Err() != nil {
 		g.mu.Unlock()
@@ -82,22 +111,42 @@ func (g *Group) NewEmitter(cfg EmitterConfig) (*Emitter, error) {
 		return nil, fmt.Errorf("group: %w", engine.ErrClosed)
 	}
 	em.slot = len(g.members)
-	g.members, g.joiners = append(g.members, em), append(g.joiners, em)
+	g.members, g.urgent = append(g.members, em), append(g.urgent, em)
 	g.mu.Unlock()
-	g.wake()
+	g.wake(fakePatience)
 	return em, nil
+}
+
+// tick does what is due at each interval.
+func (g *Group) tick() {
+	g.mu.Lock()
+	g.allDue = true // first, so that the beat which reports a hung task is this one
+	members := slices.Clone(g.members)
+	g.mu.Unlock()
+	g.inspect()
+	g.wake(g.sendLimit() + connectLimit)
+
+	var renewals sync.WaitGroup
+	started := false
+	for _, em := range members {
+		started = em.renew(&renewals) || started
+	}
+	if started && tick.Fake(g.clock) {
+		within(fakePatience, renewals.Wait)
+	}
 }
 
 func (g *Group) beatAll() {
 	g.mu.Lock()
 	g.allDue = true
 	g.mu.Unlock()
-	g.wake()
+	g.wake(fakePatience)
 }
 
 // wake sees to it that what is due gets sent. Being due is only a mark: beats are
-// made as they go out, so a slow link gets fewer beats and never old ones.
-func (g *Group) wake() {
+// made as they go out, so a slow link gets fewer beats and never old ones. On a fake
+// clock it waits for them, for as long as patience.
+func (g *Group) wake(patience time.Duration) {
 	g.mu.Lock()
 	if g.sending || g.ctx.Err() != nil {
 		g.mu.Unlock()
@@ -108,11 +157,31 @@ func (g *Group) wake() {
 	g.mu.Unlock()
 
 	if tick.Fake(g.clock) {
-		g.flush()
+		within(patience, g.flush)
 	} else {
 		go g.flush()
 	}
 }
+
+// within runs f in a goroutine, and reports whether it ended within a real limit.
+func within(limit time.Duration, f func()) bool {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-done:
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// sendLimit is how long a Send may take on a link that has been working.
+func (g *Group) sendLimit() time.Duration { return min(max(g.interval, time.Second), time.Minute) }
 
 func (g *Group) flush() {
 	defer g.flusher.Done()
@@ -125,23 +194,37 @@ func (g *Group) flush() {
 			}
 			return !ok
 		})
-		// With under a second, a handshake on a slow link might never get to finish.
-		_ = g.send(g.ctx, min(max(g.interval, time.Second), time.Minute), emitters, beats) // shown by Status
+		limit := g.sendLimit()
+		if !g.connected {
+			limit = max(limit, connectLimit)
+		}
+		g.sendBegan.Store(new(g.clock.Now()))
+		err := g.send(g.ctx, limit, emitters, beats) // shown by Status
+		g.sendBegan.Store(nil)
+		g.connected = err == nil || g.connected && !errors.Is(err, context.DeadlineExceeded)
 	}
+}
+
+// blocked returns an error while a Send is overdue.
+func (g *Group) blocked() error {
+	if began := g.sendBegan.Load(); began != nil && g.clock.Since(*began) > g.sendLimit() {
+		return fmt.Errorf("the Sender has not returned for %v: %w", g.clock.Since(*began).Round(time.Millisecond), context.DeadlineExceeded)
+	}
+	return nil
 }
 
 // takeDue returns the emitters that are due. If there are none, flush must end.
 func (g *Group) takeDue() []*Emitter {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	due := g.joiners
+	due := g.urgent
 	if g.allDue {
 		due = slices.Clone(g.members)
 	}
 	if g.ctx.Err() != nil {
 		due = nil
 	}
-	g.joiners, g.allDue, g.sending = nil, false, len(due) > 0
+	g.urgent, g.allDue, g.sending = nil, false, len(due) > 0
 	return due
 }
 
@@ -162,84 +245,4 @@ func (g *Group) send(ctx context.Context, limit time.Duration, emitters []*Emitt
 		em.sent(beats[i].Seq, cmp.Or(refused[beats[i].ID], failure))
 	}
 	return err
-}
-
-// sayGoodbye sends the last beat of each of emitters that has not yet ended. A
-// beat still on its way has a lower Seq, so it cannot undo the goodbye.
-func (g *Group) sayGoodbye(emitters []*Emitter, failure string) error {
-	var leaving []*Emitter
-	var beats []engine.Beat
-	add := func(em *Emitter, goodbye bool, failure string) {
-		if b, ok := em.next(goodbye, failure); ok {
-			leaving, beats = append(leaving, em), append(beats, b)
-		}
-	}
-	for _, em := range emitters {
-		defer em.stopListening()
-		if !em.reached.Load() { // package farewell says why
-			add(em, false, "")
-		}
-		add(em, true, failure)
-	}
-	return g.send(context.Background(), goodbyeTimeout, leaving, beats)
-}
-
-// leave ends one member.
-func (g *Group) leave(em *Emitter, failure string) error {
-	g.mu.Lock()
-	if g.ctx.Err() != nil { // the group's Close speaks for it
-		g.mu.Unlock()
-		<-g.closed
-		return nil
-	}
-	g.leavers.Add(1)
-	if last := len(g.members) - 1; em.slot <= last && g.members[em.slot] == em {
-		g.members[em.slot], g.members[last].slot = g.members[last], em.slot
-		g.members = slices.Delete(g.members, last, last+1)
-	}
-	g.mu.Unlock()
-	return g.briefly(func() error {
-		defer g.leavers.Done()
-		return g.sayGoodbye([]*Emitter{em}, failure)
-	})
-}
-
-// Close closes every emitter in the group, with one message, as [Emitter.Close]
-// does, and waits for the goodbyes of those already closing. It leaves the Sender open.
-func (g *Group) Close() error { return g.close(panicking()) }
-
-func (g *Group) close(failure string) (err error) {
-	g.closing.Do(func() {
-		defer close(g.closed)
-		g.mu.Lock()
-		g.cancel()
-		members := g.members
-		g.members, g.joiners = nil, nil
-		g.mu.Unlock()
-
-		err = g.briefly(func() error {
-			defer g.leavers.Wait()
-			g.stopTimer()
-			g.unlisten()
-			g.flusher.Wait()
-			return g.sayGoodbye(members, failure)
-		})
-	})
-	return err
-}
-
-// briefly waits for f only a little longer than a goodbye may take. A NATS client
-// ignores its context while it dials; f then ends in the background.
-func (g *Group) briefly(f func() error) error {
-	if tick.Fake(g.clock) {
-		return f()
-	}
-	done := make(chan error, 1)
-	go func() { done <- f() }()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(goodbyeTimeout + goodbyeTimeout/8):
-		return fmt.Errorf("saying goodbye: %w", context.DeadlineExceeded)
-	}
 }

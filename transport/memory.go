@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/vitals/vitals/engine"
@@ -18,6 +20,7 @@ type Memory struct {
 	source    *engine.Source
 	cut       atomic.Bool
 	wasCut    atomic.Bool // at any time since the last probe
+	cutOff    sync.Map    // has the ids that are cut off as keys
 	reconnect Signal
 	replies   Replies
 }
@@ -39,7 +42,7 @@ func NewMemory(eng *engine.Engine, cfg MemoryConfig) (*Memory, error) {
 	return m, nil
 }
 
-// Send delivers beats, and returns the engine's refusals.
+// Send delivers beats and their replies, and returns the engine's refusals.
 func (m *Memory) Send(ctx context.Context, beats []engine.Beat) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -48,6 +51,13 @@ func (m *Memory) Send(ctx context.Context, beats []engine.Beat) error {
 		return ErrDisconnected
 	}
 	var refused Refusals
+	beats = slices.DeleteFunc(slices.Clone(beats), func(b engine.Beat) bool {
+		_, cutOff := m.cutOff.Load(b.ID)
+		if cutOff {
+			refused.Add(b.ID, ErrDisconnected)
+		}
+		return cutOff
+	})
 	for i, reply := range m.source.Answer(beats, nil) {
 		b := &beats[i]
 		refused.Add(b.ID, reply.Err)
@@ -76,7 +86,17 @@ func (m *Memory) Heal() {
 	}
 }
 
-// OnReconnect has f called at each Heal.
+// CutOff loses the beats for one id until heal is called, as the failure of that
+// worker's own network does. The monitor can still hear, so the stream will die.
+func (m *Memory) CutOff(id string) (heal func()) {
+	m.cutOff.Store(id, true)
+	return func() {
+		m.cutOff.Delete(id)
+		m.reconnect.Fire()
+	}
+}
+
+// OnReconnect has f called whenever the link heals.
 func (m *Memory) OnReconnect(f func()) (stop func()) { return m.reconnect.Listen(f) }
 
 // OnReply has f called with the engine's reply to each beat for id.

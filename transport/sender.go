@@ -1,10 +1,10 @@
 // Package transport is the worker's side of vitals, and what an adapter
 // implements.
 //
-// A worker makes an [Emitter], which beats by itself, and tells it of its work
-// through each [Task]. The emitter hands its beats to a [Sender]. The other half
-// of a transport, in the monitor, feeds them to an [engine.Source]. [Memory] is
-// both halves in one process.
+// A worker makes an [Emitter], which beats by itself, and runs its work with
+// [Emitter.Do], which reports and cancels a [Task] that hangs.
+// The emitter hands its beats to a [Sender]. The other half of a transport, in the
+// monitor, feeds them to an [engine.Source]. [Memory] is both halves in one process.
 package transport
 
 import (

@@ -22,7 +22,7 @@ type agent struct {
 }
 
 func (a agent) run(ctx context.Context, monitor string, dial []grpc.DialOption) error {
-	conn, err := grpc.NewClient("passthrough:///"+monitor, dial...)
+	conn, err := vitalsgrpc.Dial(monitor, dial...)
 	if err != nil {
 		return err
 	}

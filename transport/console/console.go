@@ -21,6 +21,7 @@ import (
 	"github.com/vitals/vitals/internal/oneline"
 	"github.com/vitals/vitals/internal/tick"
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/internal/progress"
 	"github.com/vitals/vitals/transport/internal/setting"
 )
 
@@ -96,15 +97,11 @@ func (h *Heartbeat) Stop() {
 	})
 }
 
-type contextKey struct{}
-
-// NewContext returns a context that carries h to [Progress].
+// NewContext returns a context that carries h to [transport.Progress].
 func NewContext(ctx context.Context, h *Heartbeat) context.Context {
-	return context.WithValue(ctx, contextKey{}, h)
+	return context.WithValue(ctx, progress.Key{}, h)
 }
 
-// Progress is [Heartbeat.Progress] for the heartbeat in ctx, if there is one.
-func Progress(ctx context.Context, status string) {
-	h, _ := ctx.Value(contextKey{}).(*Heartbeat)
-	h.Progress(status)
-}
+// Progress is [transport.Progress]: it reports to the heartbeat in ctx and to the
+// task, to each if there is one.
+func Progress(ctx context.Context, status string) { transport.Progress(ctx, status) }

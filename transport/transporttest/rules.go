@@ -151,10 +151,10 @@ func cancellation(t *trial) {
 func badBeats(t *trial) {
 	// Text that is too long or not UTF-8 is mended, never a reason to lose a beat.
 	before := engine.Beat{ID: "before", Activity: "\xff" + strings.Repeat("é", 200), Gauges: map[string]float64{"nan": math.NaN()}}
-	after := engine.Beat{ID: "after"}
+	// A label that cannot be kept is left out.
+	after := engine.Beat{ID: "after", Labels: map[string]string{"long": strings.Repeat("x", engine.MaxText+1), "short": "x"}}
 	bad := []engine.Beat{
 		{}, {ID: "line\nbreak"}, {ID: "\xff"}, {ID: strings.Repeat("x", engine.MaxText+1)},
-		{ID: "long label", Labels: map[string]string{"a": strings.Repeat("x", engine.MaxText+1)}},
 		{ID: "negative", Interval: -time.Second},
 	}
 	err := t.offer(patience, append(append([]engine.Beat{before}, bad...), after)...)

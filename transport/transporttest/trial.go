@@ -93,7 +93,8 @@ func (t *trial) arrived(beats ...engine.Beat) {
 			if !ok {
 				return fmt.Sprintf("the beat for %q has not arrived", want.ID)
 			}
-			got.Source, got.Rev, got.Silence = want.Source, want.Rev, want.Silence
+			got.Source, got.Path, got.BacksOff = want.Source, want.Path, want.BacksOff // the transport's to say
+			got.Rev, got.Silence = want.Rev, want.Silence
 			if diff := cmp.Diff(want, got, cmpopts.IgnoreTypes(time.Time{})); diff != "" {
 				return fmt.Sprintf("stream %q is not as sent (-want +got):\n%s", want.ID, diff)
 			}

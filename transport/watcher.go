@@ -1,0 +1,118 @@
+package transport
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/vitals/vitals/internal/tick"
+	"github.com/vitals/vitals/transport/internal/stacks"
+)
+
+// A watcher looks at a group's tasks several times an interval, and keeps the time
+// by which they are judged.
+//
+// That time is uptime: it may run at most two periods past the watcher's last look.
+// When the whole process is frozen the watcher is too, so a task is not blamed for it.
+type watcher struct {
+	clock clock.Clock
+	epoch time.Time
+	look  func()
+	span  atomic.Pointer[span]
+
+	mu        sync.Mutex // guards the timer, and is never taken by look
+	period    time.Duration
+	stopTimer func() // nil once stopped
+}
+
+// A span is the uptime between two looks.
+type span struct {
+	frozen time.Duration // the clock's lead over uptime
+	limit  time.Duration
+}
+
+func newWatcher(clk clock.Clock, look func()) *watcher {
+	w := &watcher{clock: clk, epoch: clk.Now(), look: look, period: forever, stopTimer: func() {}}
+	w.span.Store(new(span))
+	return w
+}
+
+func (w *watcher) uptime() time.Duration {
+	s := w.span.Load()
+	return min(w.clock.Since(w.epoch)-s.frozen, s.limit)
+}
+
+// resolve makes sure that the watcher looks at least five times in each d.
+func (w *watcher) resolve(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	period := max(d/5, time.Millisecond)
+	if w.stopTimer == nil || period >= w.period {
+		return
+	}
+	w.stopTimer()
+	w.extend(period)
+	w.period, w.stopTimer = period, tick.Every(w.clock, period, func() {
+		w.extend(period)
+		w.look()
+	})
+}
+
+func (w *watcher) extend(period time.Duration) {
+	elapsed, s := w.clock.Since(w.epoch), w.span.Load()
+	now := min(elapsed-s.frozen, s.limit)
+	w.span.Store(&span{frozen: elapsed - now, limit: now + 2*period})
+}
+
+func (w *watcher) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopTimer != nil {
+		w.stopTimer()
+		w.stopTimer = nil
+	}
+}
+
+// inspect is the watcher's look. One profile serves every task that has hung, and
+// nothing waits for it but their cancellation.
+func (g *Group) inspect() {
+	g.mu.Lock()
+	var waiting []*Emitter
+	for _, em := range g.members {
+		if em.needsStacks() {
+			waiting = append(waiting, em)
+		}
+	}
+	start := waiting != nil && !g.profiling
+	if start {
+		g.profiling = true
+		g.lingering.Add(1)
+	}
+	g.mu.Unlock()
+
+	if start && tick.Fake(g.clock) {
+		g.giveUp(waiting)
+	} else if start {
+		go g.giveUp(waiting)
+	}
+}
+
+// giveUp has the hung calls of emitters reported at once, and cancels them.
+func (g *Group) giveUp(emitters []*Emitter) {
+	defer g.lingering.Done()
+	profile := stacks.Take()
+	var hung []*call
+	for _, em := range emitters {
+		hung = append(hung, em.giveUp(profile)...)
+	}
+	g.mu.Lock()
+	g.profiling = false
+	g.urgent = append(g.urgent, emitters...)
+	g.mu.Unlock()
+	g.wake(fakePatience)
+	for _, c := range hung {
+		c.cancel(ErrStuck)
+	}
+}

@@ -152,3 +152,36 @@ func TestEventTextIsSafeForATerminal(t *testing.T) {
 	}
 	testkit.Equal(t, ev.String(), `"a\u202e": alive -> dead (failed) "\x1b[2J" error "\r": "a\nb"`)
 }
+
+func TestBadNewsOutlastsTheLedger(t *testing.T) {
+	r := newRig(t, engine.Config{LedgerSize: 2})
+	reader := r.NewReader(engine.ReaderConfig{SinceRev: new(uint64)})
+	r.beat(engine.Beat{ID: "retried", Goodbye: true, Error: "oops"}, engine.Beat{ID: "retried"}, engine.Beat{ID: "z", Goodbye: true, Error: "x"})
+
+	events := r.want("0s retried failed", "0s retried snapshot >alive", "0s z snapshot >dead")
+	testkit.Equal(t, events[0].Error, "oops")
+	u, err := reader.Next(t.Context())
+	testkit.Must(t, err)
+	testkit.Equal(t, u.Snapshot.Missed, events[:1])
+}
+
+func TestACursorFromAnEarlierLifeMissesNothingOfThisOne(t *testing.T) {
+	cursor := newRig(t, coarse).NewReader(engine.ReaderConfig{}).Cursor(0)
+	r := newRig(t, coarse)
+	testkit.Must(t, r.Restore([]engine.Stream{{ID: "a", State: engine.Alive}}))
+	r.beat(engine.Beat{ID: "a", Goodbye: true, Error: "oops"}, engine.Beat{ID: "a"})
+
+	reader := r.NewReader(engine.ReaderConfig{Cursor: cursor})
+	u, err := reader.Next(t.Context())
+	testkit.Must(t, err)
+	testkit.Equal(t, testkit.Brief(u.Events), []string{"engine blind", "a failed", "a revived"})
+
+	// One that is cut off in the middle still gets the rest, and its snapshot.
+	reader = r.NewReader(engine.ReaderConfig{Cursor: reader.Cursor(u.Events[1].Rev)})
+	u, err = reader.Next(t.Context())
+	testkit.Must(t, err)
+	testkit.Equal(t, testkit.Brief(u.Events), []string{"a revived"})
+	u, err = reader.Next(t.Context())
+	testkit.Must(t, err)
+	testkit.Equal(t, r.NewReader(engine.ReaderConfig{Cursor: reader.Cursor(u.Snapshot.Rev)}).Behind(), false)
+}

@@ -21,7 +21,7 @@ func TestFind(t *testing.T) {
 	r.beat(
 		engine.Beat{ID: "a", Labels: map[string]string{"owner": "ops", "zone": "1"}},
 		engine.Beat{ID: "b", Labels: map[string]string{"owner": "ops"}, Goodbye: true},
-		engine.Beat{ID: "C", Activity: "Rendering"},
+		engine.Beat{ID: "C", Activity: "Rendering", Error: "db down"},
 	)
 	for _, tc := range []struct {
 		q    engine.Query
@@ -32,10 +32,23 @@ func TestFind(t *testing.T) {
 		{engine.Query{Labels: map[string]string{"owner": "ops", "zone": "1"}}, []string{"a"}},
 		{engine.Query{Text: "RENDER"}, []string{"C"}},
 		{engine.Query{Text: "c"}, []string{"C"}},
+		{engine.Query{Text: "DB d"}, []string{"C"}},
+		{engine.Query{Text: "zone=1"}, []string{"a"}},
 		{engine.Query{After: "C", Limit: 1}, []string{"a"}},
 	} {
 		testkit.Equal(t, ids(r.Find(tc.q)), tc.want)
 	}
+}
+
+func TestCountsAndTheStoresQueries(t *testing.T) {
+	r := newRig(t, coarse)
+	r.beat(engine.Beat{ID: "late"}, engine.Beat{ID: "early", Interval: time.Hour}, engine.Beat{ID: "left", Goodbye: true})
+	r.clk.Advance(8 * sec)
+	r.beat(engine.Beat{ID: "fresh"}, engine.Beat{ID: "rare", Interval: time.Hour})
+	testkit.Equal(t, ids(r.Find(engine.Query{Late: true})), []string{"late"})
+	testkit.Equal(t, ids(r.Find(engine.Query{RareSince: r.start})), []string{"rare"})
+	counts := r.Count(engine.Query{Text: "l", Limit: 1})
+	testkit.Equal(t, []int{counts[engine.Alive], counts[engine.Left]}, []int{2, 1})
 }
 
 func TestPagesCoverTheTable(t *testing.T) {

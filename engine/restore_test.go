@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"encoding/json"
+	"os"
 	"testing"
 	"time"
 
@@ -101,4 +102,38 @@ func TestAStuckStreamStaysStuckUnderOtherSettings(t *testing.T) {
 	r.beat(engine.Beat{ID: "hung", Progress: 7})
 	r.want("1m0s engine blind", "1m0s hung restored", "1m0s hung updated")
 	testkit.Equal(t, r.stream("hung").LastProgress, hung.LastProgress)
+}
+
+// The fixture is what Streams gave in the first release, which did not say whose
+// interval a stream had.
+func TestTheFirstReleasesStreamsBringNoNewVerdict(t *testing.T) {
+	data, err := os.ReadFile("testdata/streams-v1.json")
+	testkit.Must(t, err)
+	var saved []engine.Stream
+	testkit.Must(t, json.Unmarshal(data, &saved))
+	r := newRig(t, engine.Config{CheckInterval: 15 * sec})
+	r.clk.Advance(time.Minute)
+	testkit.Must(t, r.Restore(saved))
+	testkit.Equal(t, r.Streams(), saved)
+	r.clk.Advance(time.Minute)
+	r.sub.Drain()
+	r.clk.Advance(30 * time.Hour)
+	r.want()
+	testkit.Equal(t, r.stream("nightly").Timeout, 72*time.Hour)
+}
+
+func TestAdoptPolicyLeavesWhatWasHeard(t *testing.T) {
+	leader, r := newRig(t, coarse), newRig(t, coarse)
+	r.beat(engine.Beat{ID: "a", Progress: 7})
+	for _, id := range []string{"a", "b"} {
+		testkit.Must(t, leader.Expect(id, engine.WithInterval(time.Hour), engine.WithLabels(map[string]string{"owner": "ops"})))
+		testkit.Must(t, leader.Mute(id, time.Minute))
+		testkit.Must(t, r.AdoptPolicy(leader.stream(id)))
+		testkit.Must(t, r.AdoptPolicy(leader.stream(id)))
+	}
+	r.want("0s a joined >alive", "0s a expected", "0s b expected >pending")
+	testkit.Equal(t, r.stream("a").Policy, leader.stream("a").Policy)
+	testkit.Equal(t, r.stream("a").Progress, 7)
+	testkit.Equal(t, r.stream("b").Due, leader.stream("b").Due)
+	testkit.Equal(t, r.Stats().Muted[engine.Pending], 1)
 }

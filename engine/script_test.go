@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/engine/cron"
 	"github.com/vitals/vitals/internal/testkit"
 )
 
@@ -41,6 +42,9 @@ func (s *script) run(line string) []string {
 func (s *script) noteEvents() {
 	for _, ev := range s.rig.sub.Drain() {
 		line := fmt.Sprint(ev.Time.Sub(s.rig.start), " ", ev)
+		if ev.Incarnation != 0 {
+			line += fmt.Sprintf(" [run %d]", ev.Incarnation)
+		}
 		if ev.Replaced != 0 {
 			line += fmt.Sprintf(" [%d replaces %d]", ev.Stream.Incarnation, ev.Replaced)
 		}
@@ -94,6 +98,18 @@ func (s *script) call(verb, subject string, args []string) error {
 		return r.Expect(subject, s.expectOptions(args)...)
 	case "forget":
 		r.Forget(subject)
+	case "mute":
+		return r.Mute(subject, s.duration(args[0]))
+	case "cancel":
+		var c engine.Cancellation
+		s.fill(&c, args)
+		return r.Cancel(subject, c.Incarnation, c.Reason)
+	case "ask":
+		b := engine.Beat{ID: subject}
+		s.fill(&b, args)
+		s.noteReply(b)
+	case "restart":
+		s.restart(s.duration(subject))
 	case "show":
 		s.show(subject, args)
 	default:
@@ -107,6 +123,13 @@ func (s *script) expectOptions(args []string) (opts []engine.ExpectOption) {
 		switch name, value, _ := strings.Cut(arg, "="); name {
 		case "interval":
 			opts = append(opts, engine.WithInterval(s.duration(value)))
+		case "grace":
+			opts = append(opts, engine.WithGrace(s.duration(value)))
+		case "cron":
+			expr, tz, _ := strings.Cut(strings.ReplaceAll(value, "_", " "), ",")
+			schedule, err := cron.Parse(expr, tz)
+			testkit.Must(s.t, err)
+			opts = append(opts, engine.WithSchedule(schedule))
 		case "labels":
 			var labels map[string]string
 			testkit.Must(s.t, json.Unmarshal([]byte(value), &labels))
@@ -118,6 +141,29 @@ func (s *script) expectOptions(args []string) (opts []engine.ExpectOption) {
 		}
 	}
 	return opts
+}
+
+func (s *script) noteReply(b engine.Beat) {
+	src, err := s.rig.NewSource(engine.SourceConfig{Name: "asker"})
+	testkit.Must(s.t, err)
+	reply := src.Answer([]engine.Beat{b}, nil)[0]
+	s.noteEvents()
+	s.results = append(s.results, fmt.Sprintf("reply: %v news=%v wasdead=%v cancel=%v", reply.State, reply.News, reply.WasDead, reply.Cancel))
+}
+
+// restart replaces the engine, after the given downtime, with one restored from its JSON.
+func (s *script) restart(downtime time.Duration) {
+	s.noteEvents()
+	r := s.rig
+	data, err := json.Marshal(r.Streams())
+	testkit.Must(s.t, err)
+	r.Close()
+	r.clk.Advance(downtime)
+	r.Engine = testkit.Engine(s.t, r.Config())
+	var streams []engine.Stream
+	testkit.Must(s.t, json.Unmarshal(data, &streams))
+	testkit.Must(s.t, r.Restore(streams))
+	r.sub = r.Subscribe()
 }
 
 func (s *script) show(id string, names []string) {

@@ -256,7 +256,7 @@ func (u *rules) expire(r *record, m moment) change {
 
 // seldomHint explains a revival, if r died only because it beats too seldom.
 func (r *record) seldomHint(b *Beat, m moment) string {
-	if !r.flags.has(flagLoneBeat) || r.cause != CauseTimeout || b.Interval != 0 {
+	if !r.flags.has(flagLoneBeat) || r.cause != CauseTimeout || b.Interval != 0 || r.byPolicy() {
 		return ""
 	}
 	return fmt.Sprintf("it seems to beat about every %v, but its timeout is %v: have it declare interval_ms, or give it or its source an Interval",

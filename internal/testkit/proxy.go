@@ -9,22 +9,24 @@ import (
 // A Proxy forwards TCP connections on loopback, and can fail as networks do.
 type Proxy struct {
 	listener net.Listener
-	target   string
+	targets  []string
 	wg       sync.WaitGroup
 
 	mu      sync.Mutex
 	changed sync.Cond
-	conns   map[net.Conn]bool
+	conns   map[net.Conn]string // each end of each connection, and its target
+	shunned map[string]bool
 	cut     bool
 	closed  bool
 }
 
-// NewProxy forwards to target, a host and port, until the test ends.
-func NewProxy(tb testing.TB, target string) *Proxy {
+// NewProxy forwards to targets, each a host and port, until the test ends. As a
+// load balancer does, it gives each connection to the next target that takes it.
+func NewProxy(tb testing.TB, targets ...string) *Proxy {
 	tb.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	Must(tb, err)
-	p := &Proxy{listener: l, target: target, conns: map[net.Conn]bool{}}
+	p := &Proxy{listener: l, targets: targets, conns: map[net.Conn]string{}, shunned: map[string]bool{}}
 	p.changed.L = &p.mu
 	p.wg.Go(p.accept)
 	tb.Cleanup(func() {
@@ -55,6 +57,26 @@ func (p *Proxy) Drop() {
 	})
 }
 
+// Shun takes a target out of turn and closes its connections, or puts it back.
+func (p *Proxy) Shun(target string, shunned bool) {
+	p.change(func() {
+		p.shunned[target] = shunned
+		for c, to := range p.conns {
+			if shunned && to == target {
+				_ = c.Close()
+				delete(p.conns, c)
+			}
+		}
+	})
+}
+
+// InUse reports whether a connection is open.
+func (p *Proxy) InUse() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.conns) > 0
+}
+
 func (p *Proxy) change(f func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -63,20 +85,44 @@ func (p *Proxy) change(f func()) {
 }
 
 func (p *Proxy) accept() {
-	for {
+	for turn := 0; ; turn++ {
 		client, err := p.listener.Accept()
 		if err != nil {
 			return
 		}
-		server, err := net.Dial("tcp", p.target)
-		if err != nil {
-			_ = client.Close()
-			continue
+		forwarded := false
+		for i := 0; i < len(p.targets) && !forwarded; i++ {
+			forwarded = p.forward(client, p.targets[(turn+i)%len(p.targets)])
 		}
-		p.change(func() { p.conns[client], p.conns[server] = !p.closed, !p.closed })
-		p.wg.Go(func() { p.pipe(client, server) })
-		p.wg.Go(func() { p.pipe(server, client) })
+		if !forwarded {
+			_ = client.Close()
+		}
 	}
+}
+
+// forward reports whether target has taken client.
+func (p *Proxy) forward(client net.Conn, target string) bool {
+	open := func() bool { return !p.closed && !p.shunned[target] }
+	p.mu.Lock()
+	wanted := open()
+	p.mu.Unlock()
+	if !wanted {
+		return false
+	}
+	server, err := net.Dial("tcp", target)
+	if err != nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !open() {
+		_ = server.Close()
+		return false
+	}
+	p.conns[client], p.conns[server] = target, target
+	p.wg.Go(func() { p.pipe(client, server) })
+	p.wg.Go(func() { p.pipe(server, client) })
+	return true
 }
 
 func (p *Proxy) pipe(from, to net.Conn) {
@@ -100,8 +146,8 @@ func (p *Proxy) pipe(from, to net.Conn) {
 func (p *Proxy) await(c net.Conn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for p.cut && p.conns[c] {
+	for p.cut && p.conns[c] != "" {
 		p.changed.Wait()
 	}
-	return p.conns[c]
+	return p.conns[c] != ""
 }

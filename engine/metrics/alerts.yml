@@ -3,27 +3,68 @@
 groups:
   - name: vitals-workers
     rules:
-      # About new deaths, so that an old one that nobody has cleared hides none.
+      # Each cause of bad news in the last five minutes. An increase alone would miss
+      # what a monitor counted before its first scrape, be it restarted or new.
+      - record: vitals:troubles:recent
+        expr: |
+          increase(vitals_troubles_total[5m]) > 0
+          or vitals_troubles_total > 0 and ignoring (cause) vitals_uptime_seconds < 300
+          or vitals_troubles_total > 0 unless last_over_time(vitals_troubles_total[1d] offset 5m)
+
+      - record: vitals:streams:unmuted
+        expr: vitals_streams - vitals_muted_streams
+
+      # About new deaths, so that an old one that nobody has cleared hides none. A mute
+      # that ends on a dead worker is one. A rise in the dead shows one that a monitor
+      # counted just before it was restarted.
       - alert: VitalsStreamDied
         expr: |
-          sum without (cause) (increase(vitals_changes_total{cause=~"timeout|failed"}[5m])) > 0
-          and ignoring (state) vitals_streams{state="dead"} > 0
-          unless ignoring (cause) increase(vitals_changes_total{cause="mass_silence"}[6m]) > 0
+          (
+            vitals:streams:unmuted{state="dead"} > 0
+              and ignoring (state, cause) vitals:troubles:recent{cause=~"timeout|failed|unmuted"}
+            or vitals:streams:unmuted{state="dead"} > min_over_time(vitals:streams:unmuted{state="dead"}[5m])
+          )
+          unless ignoring (state, cause) max_over_time(vitals:troubles:recent{cause="mass_silence"}[90s])
         labels:
           severity: critical
         annotations:
           summary: "A worker has died on {{ $labels.instance }}"
 
-      # In place of VitalsStreamDied, and a minute longer, to outlast its deaths.
+      # In place of VitalsStreamDied, and a little longer, to outlast its deaths.
       - alert: VitalsMassSilence
-        expr: sum without (cause) (increase(vitals_changes_total{cause="mass_silence"}[6m])) > 0
+        expr: sum without (cause) (max_over_time(vitals:troubles:recent{cause="mass_silence"}[90s]))
         labels:
           severity: critical
         annotations:
-          summary: "Most workers fell silent together on {{ $labels.instance }}: suspect what they share"
+          summary: "Many workers fell silent together on {{ $labels.instance }}: suspect what they share"
+
+      - alert: VitalsRunMissed
+        expr: vitals:troubles:recent{cause="missed"}
+        labels:
+          severity: critical
+        annotations:
+          summary: "A job did not run when it was due on {{ $labels.instance }}"
+
+      - alert: VitalsCrashLoop
+        expr: vitals:troubles:recent{cause="crash_loop"}
+        labels:
+          severity: critical
+        annotations:
+          summary: "A worker keeps restarting without a goodbye on {{ $labels.instance }}"
+
+      # A failure leaves nothing dead if another run has the stream, or takes it at once.
+      - alert: VitalsWorkerError
+        expr: |
+          vitals:troubles:recent{cause="error"}
+          or vitals:troubles:recent{cause="failed"}
+            unless ignoring (cause, state) vitals:streams:unmuted{state="dead"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A worker has reported an error on {{ $labels.instance }}"
 
       - alert: VitalsStreamsStuck
-        expr: vitals_streams{state="stuck"} > 0
+        expr: vitals:streams:unmuted{state="stuck"} > 0
         for: 1m
         labels:
           severity: critical
@@ -31,15 +72,15 @@ groups:
           summary: "{{ $value }} stuck on {{ $labels.instance }}: beating, but making no progress"
 
       - alert: VitalsStreamsStillDead
-        expr: vitals_streams{state="dead"} > 0
+        expr: vitals:streams:unmuted{state="dead"} > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value }} still dead on {{ $labels.instance }}: revive or forget them"
+          summary: "{{ $value }} still dead on {{ $labels.instance }}: revive, mute or forget them"
 
       - alert: VitalsSharedID
-        expr: increase(vitals_changes_total{cause="conflict"}[15m]) > 0
+        expr: max_over_time(vitals:troubles:recent{cause="conflict"}[10m])
         labels:
           severity: warning
         annotations:
@@ -73,6 +114,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot hear through {{ $labels.source }}, and holds deaths back"
 
+      - alert: VitalsStoreFailing
+        expr: avg_over_time(vitals_store_failing[2m]) > 0.5 or vitals_store_lag_seconds > 60
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The store {{ $labels.store }} of {{ $labels.instance }} fails or lags, and a restart would lose changes"
+
+      - alert: VitalsNoLeader
+        expr: max by (job, store) (vitals_store_leading) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No monitor leads the store {{ $labels.store }}, so nothing is stored or announced"
+
       - alert: VitalsTableFull
         expr: increase(vitals_refusals_total{reason="table_full"}[5m]) > 0
         labels:
@@ -87,6 +144,21 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} keeps refusing beats as {{ $labels.reason }}: its log says whose"
+
+      - alert: VitalsReadingsOmitted
+        expr: increase(vitals_readings_omitted_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} keeps leaving out labels or gauges: its log says whose"
+
+      - alert: VitalsLogDropped
+        expr: increase(vitals_log_lines_dropped_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its log"
 
       - alert: VitalsBeatsNearTimeout
         expr: histogram_quantile(0.99, rate(vitals_beat_gap_seconds_bucket[15m])) > 0.9 * vitals_timeout_seconds

@@ -8,13 +8,25 @@ tests:
       - &scraped
         series: 'vitals_beats_total{job="v",instance="m"}'
         values: 0+60x40
+      - &noneMutedDead
+        series: 'vitals_muted_streams{job="v",instance="m",state="dead"}'
+        values: 0x40
+      - &noneMutedStuck
+        series: 'vitals_muted_streams{job="v",instance="m",state="stuck"}'
+        values: 0x40
+      - series: 'vitals_store_failing{job="v",instance="m",store="s"}'
+        values: 0x40
+      - series: 'vitals_store_leading{job="v",instance="m",store="s"}'
+        values: 1x40
+      - series: 'vitals_store_leading{job="v",instance="follower",store="s"}'
+        values: 0x40
       - series: 'up{job="v",instance="m"}'
         values: 1x40
       - series: 'vitals_streams{job="v",instance="m",state="dead"}'
         values: 0x40
       - series: 'vitals_streams{job="v",instance="m",state="stuck"}'
         values: 0x40
-      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
         values: 3x40
       - series: 'vitals_source_blind{job="v",instance="m",source="nats"}'
         values: 0x40
@@ -40,9 +52,10 @@ tests:
     interval: 1m
     input_series:
       - *scraped
-      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
         values: 0 0 1x28
-      - series: 'vitals_changes_total{job="v",instance="m",cause="failed"}'
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="failed"}'
         values: 0x19 1x10
       - series: 'vitals_streams{job="v",instance="m",state="dead"}'
         values: 0 0 1x17 2x10
@@ -68,7 +81,8 @@ tests:
     interval: 1m
     input_series:
       - *scraped
-      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
         values: 0 0 1x5
       - series: 'vitals_streams{job="v",instance="m",state="dead"}'
         values: 0 0 1 0x4
@@ -85,9 +99,10 @@ tests:
     interval: 1m
     input_series:
       - *scraped
-      - series: 'vitals_changes_total{job="v",instance="m",cause="mass_silence"}'
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="mass_silence"}'
         values: 0 0 1x10
-      - series: 'vitals_changes_total{job="v",instance="m",cause="timeout"}'
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
         values: 0 0 500 800x9
       - series: 'vitals_streams{job="v",instance="m",state="dead"}'
         values: 0 0 500 800x9
@@ -106,6 +121,7 @@ tests:
     interval: 1m
     input_series:
       - *scraped
+      - *noneMutedStuck
       - series: 'vitals_streams{job="v",instance="m",state="stuck"}'
         values: 0 1 0 1x5
     promql_expr_test:
@@ -121,7 +137,7 @@ tests:
     interval: 1m
     input_series:
       - *scraped
-      - series: 'vitals_changes_total{job="v",instance="m",cause="conflict"}'
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="conflict"}'
         values: 0 0 1x20
     promql_expr_test:
       - eval_time: 3m
@@ -211,3 +227,194 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="VitalsBeatsNearTimeout"}', value: 1}
+
+  - name: a death before the first scrape of a new instance, and later another
+    interval: 1m
+    input_series:
+      - *scraped
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
+        values: _x10 1x9 2x9
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: _x10 1x9 2x9
+      - series: 'vitals_uptime_seconds{job="v",instance="m"}'
+        values: _x10 400+60x20
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+      - eval_time: 18m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
+
+  - name: a death between a restart and the next scrape leaves the counter as it was
+    interval: 1m
+    input_series:
+      - *scraped
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
+        values: 0 1x28
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0 1 0x17 1x9
+      - series: 'vitals_uptime_seconds{job="v",instance="m"}'
+        values: 1000+60x19 40+60x9
+    promql_expr_test:
+      - eval_time: 19m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+      - eval_time: 27m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
+
+  - name: a restart that restores an old death does not page again
+    interval: 1m
+    input_series:
+      - *scraped
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
+        values: 0 1x18 0x9
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0 1x28
+      - series: 'vitals_uptime_seconds{job="v",instance="m"}'
+        values: 1000+60x19 40+60x9
+    promql_expr_test:
+      - eval_time: 21m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
+
+  - name: a death between the last scrape and a restart is never counted
+    interval: 1m
+    input_series:
+      - *scraped
+      - *noneMutedDead
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
+        values: 0x20
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0x9 1x10
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+
+  - name: muted streams page only when the mute ends
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="timeout"}'
+        values: 0x20
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="unmuted"}'
+        values: 0x9 1x10
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0 1x19
+      - series: 'vitals_muted_streams{job="v",instance="m",state="dead"}'
+        values: 0 1x8 0x10
+      - series: 'vitals_streams{job="v",instance="m",state="stuck"}'
+        values: 1x20
+      - series: 'vitals_muted_streams{job="v",instance="m",state="stuck"}'
+        values: 1x20
+    promql_expr_test:
+      - eval_time: 9m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStreamDied"}', value: 1}
+
+  - name: bad news that leaves no stream dead
+    interval: 1m
+    input_series:
+      - *scraped
+      - *noneMutedDead
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 0x40
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="missed"}'
+        values: 0 1x39
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="crash_loop"}'
+        values: 0x9 1x30
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="error"}'
+        values: 0x19 1x20
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="failed"}'
+        values: 0x29 1x10
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsRunMissed"}', value: 1}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsCrashLoop"}', value: 1}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsWorkerError"}', value: 1}
+      - eval_time: 28m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsWorkerError"}', value: 1}
+
+  - name: a store fails for a moment, then for long, then lags, then has no leader
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_store_failing{job="v",instance="m",store="s"}'
+        values: 0 0 1 0x6 1x4 0x25
+      - series: 'vitals_store_lag_seconds{job="v",instance="m",store="s"}'
+        values: 0x19 90x4 0x15
+      - series: 'vitals_store_leading{job="v",instance="m",store="s"}'
+        values: 1 0 1x27 0x10
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 13m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStoreFailing"}', value: 1}
+      - eval_time: 19m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 22m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsStoreFailing"}', value: 1}
+      - eval_time: 32m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsNoLeader"}', value: 1}
+
+  - name: lost log lines and readings
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_log_lines_dropped_total{job="v",instance="m"}'
+        values: 0 0 9x38
+      - series: 'vitals_readings_omitted_total{job="v",instance="m"}'
+        values: 0+12x40
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsLogDropped"}', value: 1}
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="VitalsReadingsOmitted"}', value: 1}

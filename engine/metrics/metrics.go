@@ -13,16 +13,26 @@ import (
 
 var (
 	streams      = desc("streams", "Streams in the table, by state.", "state")
+	muted        = desc("muted_streams", "Streams that are muted, by state.", "state")
 	beats        = desc("beats_total", "Beats taken.")
 	ignored      = desc("beats_ignored_total", "Beats ignored as repeated or overtaken.")
 	refusals     = desc("refusals_total", "Beats and messages refused, by reason.", "reason")
 	changes      = desc("changes_total", "Events in the ledger, by cause.", "cause")
+	troubles     = desc("troubles_total", "Events that were bad news, by cause, except those of muted streams.", "cause")
+	omitted      = desc("readings_omitted_total", "Beats that were taken without a label or gauge that could not be kept.")
+	logsDropped  = desc("log_lines_dropped_total", "Log lines dropped because they could not be written.")
+	uptime       = desc("uptime_seconds", "How long these metrics have been there to scrape.")
 	blind        = desc("source_blind", "1 while the monitor cannot hear through a source, and so holds its deaths back.", "source")
 	beatGaps     = desc("beat_gap_seconds", "Time between a worker's beats.")
 	progressGaps = desc("progress_gap_seconds", "Time between a working worker's beats that showed progress.")
 	timeout      = desc("timeout_seconds", "The silence after which a stream is dead, unless it declares a longer interval.")
 	stuckWindow  = desc("stuck_window_seconds", "The standstill after which a stream is stuck, unless it declares a longer interval.")
 	maxStreams   = desc("max_streams", "The most streams that the table holds.")
+	tableBytes   = desc("table_bytes", "The table's estimate of the memory that it takes.")
+	maxBytes     = desc("max_bytes", "The table's budget of bytes.")
+	storeFailing = desc("store_failing", "1 while a store cannot do its work.", "store")
+	storeLag     = desc("store_lag_seconds", "How far a store is behind.", "store")
+	storeLeading = desc("store_leading", "1 while this monitor is the one that writes a store and announces its changes.", "store")
 )
 
 func desc(name, help string, labels ...string) *prometheus.Desc {
@@ -32,11 +42,22 @@ func desc(name, help string, labels ...string) *prometheus.Desc {
 // NewCollector returns a collector that reads eng at each scrape, at a cost that
 // does not grow with the table. To register those of several engines together, tell
 // them apart with [prometheus.WrapRegistererWith].
-func NewCollector(eng *engine.Engine) prometheus.Collector { return collector{eng} }
+func NewCollector(eng *engine.Engine) prometheus.Collector {
+	return collector{eng, eng.Config().Clock.Now()}
+}
 
-type collector struct{ eng *engine.Engine }
+type collector struct {
+	eng   *engine.Engine
+	began time.Time
+}
 
-func (c collector) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, ch) }
+func (c collector) Describe(ch chan<- *prometheus.Desc) {
+	prometheus.DescribeByCollect(c, ch)
+	// A store may be opened later.
+	ch <- storeFailing
+	ch <- storeLag
+	ch <- storeLeading
+}
 
 func (c collector) Collect(ch chan<- prometheus.Metric) {
 	gauge := func(d *prometheus.Desc, v float64, labels ...string) {
@@ -49,21 +70,27 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	stats := c.eng.Stats()
 	for state, n := range stats.Streams {
 		gauge(streams, float64(n), state.String())
+		gauge(muted, float64(stats.Muted[state]), state.String())
 	}
 	counter(beats, stats.Beats)
 	counter(ignored, stats.Ignored)
+	counter(omitted, stats.Omitted)
+	counter(logsDropped, stats.LogsDropped)
+	gauge(tableBytes, float64(stats.Bytes))
 	for reason, n := range stats.Refused {
 		counter(refusals, n, reason)
 	}
 	for cause, n := range stats.Changes {
 		counter(changes, n, cause.String())
+		counter(troubles, stats.Troubles[cause], cause.String())
 	}
 	for _, s := range c.eng.Sight() {
-		if s.Blind {
-			gauge(blind, 1, s.Source)
-		} else {
-			gauge(blind, 0, s.Source)
-		}
+		gauge(blind, oneIf(s.Blind), s.Source)
+	}
+	for _, s := range c.eng.Stores() {
+		gauge(storeFailing, oneIf(s.Error != ""), s.Name)
+		gauge(storeLag, s.Lag.Seconds(), s.Name)
+		gauge(storeLeading, oneIf(s.Leading), s.Name)
 	}
 
 	cfg := c.eng.Config()
@@ -71,8 +98,17 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	gauge(timeout, cfg.Timeout.Seconds())
 	gauge(stuckWindow, window.Seconds())
 	gauge(maxStreams, float64(cfg.MaxStreams))
+	gauge(maxBytes, float64(cfg.MaxBytes))
+	gauge(uptime, cfg.Clock.Since(c.began).Seconds())
 	ch <- histogram(beatGaps, stats.BeatGaps, cfg.Interval, cfg.Timeout)
 	ch <- histogram(progressGaps, stats.ProgressGaps, cfg.Interval, window)
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 // histogram keeps, of the engine's hundred bounds, those that show how near the

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -81,6 +82,38 @@ func TestSeriesFollowTheEngine(t *testing.T) {
 	testkit.Equal(t, got, want)
 }
 
+// A fixedStore has only a status.
+type fixedStore struct {
+	engine.Store
+	status engine.StoreStatus
+}
+
+func (s fixedStore) Status() engine.StoreStatus { return s.status }
+
+func TestSeriesOfStoresMutesAndOmissions(t *testing.T) {
+	clk := clocktest.New()
+	eng := testkit.Engine(t, engine.Config{Clock: clk, MaxBytes: 1e6})
+	scrape := scraper(t, eng) // before any store is open
+	eng.Attach(fixedStore{status: engine.StoreStatus{Name: "a", Leading: true}})
+	eng.Attach(fixedStore{status: engine.StoreStatus{Name: "b", Lag: 1500 * time.Millisecond, Error: "disk full"}})
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "loud", Gauges: map[string]float64{"loss": math.NaN()}}))
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "quiet"}))
+	testkit.Must(t, eng.Mute("quiet", time.Hour))
+	clk.Advance(time.Minute)
+
+	want := map[string]string{
+		`vitals_store_failing{store="a"}`: "0", `vitals_store_leading{store="a"}`: "1", `vitals_store_lag_seconds{store="a"}`: "0",
+		`vitals_store_failing{store="b"}`: "1", `vitals_store_leading{store="b"}`: "0", `vitals_store_lag_seconds{store="b"}`: "1.5",
+		`vitals_streams{state="dead"}`: "2", `vitals_muted_streams{state="dead"}`: "1",
+		`vitals_changes_total{cause="timeout"}`: "2", `vitals_troubles_total{cause="timeout"}`: "1", `vitals_troubles_total{cause="joined"}`: "0",
+		`vitals_readings_omitted_total`: "1", `vitals_uptime_seconds`: "60", `vitals_max_bytes`: "1e+06",
+		`vitals_table_bytes`: fmt.Sprint(eng.Stats().Bytes),
+	}
+	got := scrape()
+	maps.DeleteFunc(got, func(series, _ string) bool { return want[series] == "" })
+	testkit.Equal(t, got, want)
+}
+
 func TestBoundsFollowTheSettings(t *testing.T) {
 	eng := testkit.Engine(t, engine.Config{Interval: 100 * time.Millisecond})
 	testkit.Must(t, eng.Observe(engine.Beat{ID: "a"}))
@@ -125,7 +158,10 @@ func TestNamesKeepToTheConventions(t *testing.T) {
 func TestAlertsUseOnlyExportedSeries(t *testing.T) {
 	rules, err := os.ReadFile("alerts.yml")
 	testkit.Must(t, err)
-	exported := strings.Join(slices.Collect(maps.Keys(scraper(t, testkit.Engine(t, engine.Config{}))())), "\n")
+	eng := testkit.Engine(t, engine.Config{})
+	eng.Attach(fixedStore{})
+	exported := strings.Join(slices.Collect(maps.Keys(scraper(t, eng)())), "\n")
+	rules = []byte(strings.NewReplacer("vitals:troubles:recent", "vitals_troubles_total", "vitals:streams:unmuted", "vitals_streams").Replace(string(rules)))
 	used := regexp.MustCompile(`(vitals_\w+)(?:\{(\w+)[!=~]+"(.*?)"\})?`).FindAllStringSubmatch(string(rules), -1)
 	testkit.Equal(t, len(used) > 10, true)
 	for _, m := range used {

@@ -132,6 +132,20 @@ func TestAccessTokenAndTLSGuardEmbeddedNATS(t *testing.T) {
 	accessKeepsSecret(t, monitor)
 }
 
+func TestAccessBeatTokenOnlyBeatsOverHTTP(t *testing.T) {
+	t.Setenv("VITALS_BEAT_TOKEN", "hunter3")
+	monitor := startServe(t, "--token=hunter2")
+	url, worker := monitor.url("HTTP"), login{token: "hunter3"}
+	testkit.Contains(t, accessAsk(t, worker, "POST", url+"/v1/beats/w1", ""), "status 204")
+	testkit.Contains(t, accessAsk(t, login{}, "GET", strings.Replace(url, "//", "//cron:hunter3@", 1)+"/ping/w2", ""), "status 200")
+	for _, request := range []string{"GET /v1/streams", "GET /v1/watch", "GET /metrics", "DELETE /v1/streams/w1", "POST /v1/mute/w1"} {
+		method, path, _ := strings.Cut(request, " ")
+		testkit.Contains(t, accessAsk(t, worker, method, url+path, ""), "status 401")
+	}
+	testkit.Contains(t, accessAsk(t, login{token: "hunter2"}, "GET", url+"/v1/streams", ""), `"w1"`, `"w2"`)
+	accessKeepsSecret(t, monitor)
+}
+
 func TestAccessBeatTokenOnlyBeatsOnEmbeddedNATS(t *testing.T) {
 	t.Parallel()
 	monitor := startServe(t, "--token=hunter2", "--beat-token=hunter3", "--nats-events")

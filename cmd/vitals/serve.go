@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/vitals/vitals/engine"
@@ -58,6 +61,7 @@ func serveCommand() *cobra.Command {
 	durationVar(f, &o.engine.CheckInterval, "check-interval", "how often to look for deaths (default a fiftieth of the interval)")
 	f.IntVar(&o.engine.StuckBeats, "stuck-beats", 3, "beats without progress after which a worker is stuck")
 	f.IntVar(&o.engine.MaxStreams, "max-streams", 2_000_000, "most streams to keep")
+	f.Var((*byteSize)(&o.engine.MaxBytes), "max-bytes", "most memory for the streams, such as 512MiB (default 1GiB, or a third of GOMEMLIMIT)")
 	durationVar(f, &o.engine.KeepDead, "keep-dead", "how long to remember a dead worker that is not expected (default 24h)")
 	durationVar(f, &o.engine.KeepLeft, "keep-left", "how long to remember a worker that has left and is not expected (default 1h)")
 	f.StringArrayVar(&o.expect, "expect", nil, "`id` of a worker that is dead if it never beats; may be repeated")
@@ -68,6 +72,22 @@ func serveCommand() *cobra.Command {
 	o.grpc.register(f)
 	o.sse.register(f)
 	return cmd
+}
+
+// A byteSize is a flag such as 512MiB or 2GB.
+type byteSize int64
+
+func (b *byteSize) String() string { return strconv.FormatInt(int64(*b), 10) }
+func (*byteSize) Type() string     { return "size" }
+
+func (b *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	// A bare number that was meant as megabytes would refuse every worker.
+	if err != nil || n < 1e6 || n > math.MaxInt64 {
+		return errors.New("want a size of 1MB or more, such as 512MiB or 2GB")
+	}
+	*b = byteSize(n)
+	return nil
 }
 
 // A monitor is a running vitals serve.
@@ -91,7 +111,8 @@ func (m *monitor) closeOnStop(f func() error) { m.cleanups = append(m.cleanups, 
 // engineFlags puts the engine's complaints in the command's words.
 var engineFlags = strings.NewReplacer(
 	"CheckInterval", "--check-interval", "Interval", "--heartbeat-interval", "Timeout", "--heartbeat-timeout-seconds",
-	"StuckBeats", "--stuck-beats", "MaxStreams", "--max-streams", "KeepDead", "--keep-dead", "KeepLeft", "--keep-left",
+	"StuckBeats", "--stuck-beats", "MaxStreams", "--max-streams",
+	"MaxBytes", "--max-bytes", "KeepDead", "--keep-dead", "KeepLeft", "--keep-left",
 )
 
 // serve runs a monitor until ctx ends or it fails. Nothing in it waits for long on

@@ -2,12 +2,17 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/vitals/vitals/internal/throttle"
 )
 
 // startBroker starts the embedded NATS server that workers connect to.
@@ -16,14 +21,19 @@ func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := &server.Options{Port: cmp.Or(tcp.Port, server.RANDOM_PORT), TLSConfig: m.access.tls}
+	opts := &server.Options{
+		ServerName: "embedded", // each beat's path
+		Port:       cmp.Or(tcp.Port, server.RANDOM_PORT),
+		TLSConfig:  m.access.tls,
+	}
 	if m.access.token != "" {
 		opts.CustomClientAuthentication = brokerGuard{&m.access, o}
 	}
 	if tcp.IP != nil {
 		opts.Host = tcp.IP.String()
 	}
-	srv, err := m.embedNATS(opts)
+	log := newBrokerLog(m.log)
+	srv, err := m.runBroker(opts, log)
 	if err != nil {
 		return nil, fmt.Errorf("%w (to use a NATS server that is already running, give --nats)", err)
 	}
@@ -31,14 +41,18 @@ func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
 	return srv, nil
 }
 
-// embedNATS runs a NATS server until the monitor stops.
+// embedNATS runs the NATS server of --data-dir.
 func (m *monitor) embedNATS(opts *server.Options) (*server.Server, error) {
+	return m.runBroker(opts, newBrokerLog(m.log))
+}
+
+// runBroker runs a NATS server until the monitor stops.
+func (m *monitor) runBroker(opts *server.Options, log *brokerLog) (*server.Server, error) {
 	opts.NoSigs = true
 	srv, err := server.NewServer(opts)
 	if err != nil {
 		return nil, err
 	}
-	log := brokerLog{m.log, make(chan error, 1)}
 	srv.SetLogger(log, false, false)
 	m.onStop(func() {
 		srv.Shutdown()
@@ -69,35 +83,65 @@ type brokerGuard struct {
 func (g brokerGuard) Check(client server.ClientAuthentication) bool {
 	held := g.access.rightOf("Bearer " + client.GetOpts().Token)
 	if held == mayBeat {
+		events, replies := g.nats.prefix()+".event.*", g.nats.prefix()+".reply.*"
 		client.RegisterUser(&server.User{Permissions: &server.Permissions{
-			// A wide --nats-subject takes in the events' subjects too.
-			Publish:   &server.SubjectPermission{Allow: []string{g.nats.subject()}, Deny: []string{g.nats.prefix() + ".event.>"}},
-			Subscribe: &server.SubjectPermission{Deny: []string{">"}},
+			// A wide --nats-subject takes in the monitor's own subjects too.
+			Publish:   &server.SubjectPermission{Allow: []string{g.nats.subject()}, Deny: []string{events, replies}},
+			Subscribe: &server.SubjectPermission{Allow: []string{replies}},
 		}})
 	}
 	return held != mayNothing
 }
 
-// brokerLog passes on a server's complaints. A server reports a failure to start
-// nowhere else.
+// brokerLog passes on a server's complaints, of which each client can draw many. A
+// server reports a failure to start, or to accept, nowhere else.
 type brokerLog struct {
-	log   *slog.Logger
-	fatal chan error
+	log         *slog.Logger
+	lines       throttle.Throttle
+	fatal       chan error
+	acceptFault atomic.Pointer[acceptFault]
 }
 
-func (brokerLog) Noticef(string, ...any) {}
-func (brokerLog) Debugf(string, ...any)  {}
-func (brokerLog) Tracef(string, ...any)  {}
-
-func (l brokerLog) Warnf(format string, v ...any) {
-	l.log.Warn("embedded NATS", "message", fmt.Sprintf(format, v...))
+type acceptFault struct {
+	err error
+	at  time.Time
 }
 
-func (l brokerLog) Errorf(format string, v ...any) { l.Warnf(format, v...) }
+func newBrokerLog(log *slog.Logger) *brokerLog {
+	return &brokerLog{log: log, lines: throttle.Throttle{PerMinute: 60}, fatal: make(chan error, 1)}
+}
 
-func (l brokerLog) Fatalf(format string, v ...any) {
+func (*brokerLog) Noticef(string, ...any) {}
+func (*brokerLog) Debugf(string, ...any)  {}
+func (*brokerLog) Tracef(string, ...any)  {}
+
+func (l *brokerLog) Warnf(format string, v ...any) {
+	if skipped, ok := l.lines.Allow(time.Now()); ok {
+		l.log.Warn("embedded NATS", "message", fmt.Sprintf(format, v...), "not_logged", skipped)
+	}
+}
+
+func (l *brokerLog) Errorf(format string, v ...any) {
+	for _, arg := range v {
+		if err, ok := arg.(*net.OpError); ok && err.Op == "accept" {
+			l.acceptFault.Store(&acceptFault{err, time.Now()})
+		}
+	}
+	l.Warnf(format, v...)
+}
+
+func (l *brokerLog) Fatalf(format string, v ...any) {
 	select {
 	case l.fatal <- fmt.Errorf(format, v...):
 	default:
 	}
+}
+
+// probe fails while the server cannot accept. It opens its own listener, and does
+// not say when that works again, but until then it keeps trying and complaining.
+func (l *brokerLog) probe(context.Context) error {
+	if f := l.acceptFault.Load(); f != nil && time.Since(f.at) < 2*server.ACCEPT_MAX_SLEEP {
+		return fmt.Errorf("cannot accept connections: %w", f.err)
+	}
+	return nil
 }

@@ -40,7 +40,8 @@ func (m *monitor) startHTTP(o *httpOptions) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewCollector(m.eng), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	cfg := o.handler
-	cfg.Token, cfg.Metrics = m.access.token, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	cfg.Token, cfg.BeatToken = m.access.token, m.access.beatToken
+	cfg.Metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	// A monitor answers to the name that it listens on. Listing localhost would let in any IP address too.
 	if name, _, _ := net.SplitHostPort(o.addr); name != "" && name != "localhost" && net.ParseIP(name) == nil {
 		cfg.Hosts = append(cfg.Hosts, name)
@@ -49,6 +50,7 @@ func (m *monitor) startHTTP(o *httpOptions) error {
 	if err != nil {
 		return fmt.Errorf("--http: %w", err)
 	}
+	cfg.Probe = listener.Probe
 	handler, err := web.NewHandler(m.eng, cfg)
 	if err != nil {
 		return errors.Join(errors.New(httpFlags.Replace(err.Error())), listener.Close())
@@ -80,15 +82,16 @@ func (m *monitor) startHTTP(o *httpOptions) error {
 }
 
 // newHTTPServer returns a server on which no client can hold a connection by being
-// slow. A feed outlives WriteTimeout by setting a deadline for each write.
+// slow. The handler sets the deadline of each body, and a feed outlives WriteTimeout
+// by setting one for each write.
 func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
-		Handler:        handler,
-		ReadTimeout:    10 * time.Second,
-		WriteTimeout:   time.Minute,
-		IdleTimeout:    2 * time.Minute,
-		MaxHeaderBytes: 64 << 10,
-		HTTP2:          &http.HTTP2Config{WriteByteTimeout: time.Minute},
-		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		WriteTimeout:      time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		HTTP2:             &http.HTTP2Config{WriteByteTimeout: time.Minute},
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 }

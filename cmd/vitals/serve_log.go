@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -77,29 +78,37 @@ func (l eventLog) write(r slog.Record) {
 
 // routine reports whether ev is neither trouble nor the end of any.
 func routine(ev engine.Event) bool {
-	mended := ev.To != 0 && (ev.From == engine.Dead || ev.From == engine.Stuck)
-	return !trouble(ev) && !mended && ev.Stream.ID != ""
-}
-
-func trouble(ev engine.Event) bool {
-	return ev.To == engine.Dead || ev.To == engine.Stuck || ev.Blind || ev.Cause == engine.CauseConflict || ev.Cause == engine.CauseMassSilence
+	mended := ev.Cause == engine.CauseCleared || ev.To != 0 && (ev.From == engine.Dead || ev.From == engine.Stuck)
+	return !ev.Trouble() && !mended && ev.Stream.ID != ""
 }
 
 // eventRecord dates a line by its change, which may be well before it is written.
 func eventRecord(ev engine.Event) slog.Record {
 	level := slog.LevelInfo
-	if trouble(ev) {
+	if ev.Trouble() {
 		level = slog.LevelWarn
 	}
 	r := slog.NewRecord(ev.Time.Local(), level, ev.Cause.String(), 0)
 	r.AddAttrs(slog.Uint64("rev", ev.Rev))
 	for _, a := range [][2]string{
-		{"id", ev.Stream.ID}, {"source", ev.Source}, {"from", ev.From.String()}, {"state", ev.Stream.State.String()},
-		{"activity", ev.Stream.Activity}, {"error", ev.Stream.Error}, {"reason", ev.Reason},
+		{"id", ev.Stream.ID}, {"source", ev.Source}, {"path", ev.Path},
+		{"from", ev.From.String()}, {"state", ev.Stream.State.String()},
+		{"activity", ev.Stream.Activity}, {"error", cmp.Or(ev.Error, ev.Stream.Error)}, {"reason", ev.Reason},
 	} {
 		if a[1] != "" {
 			r.AddAttrs(slog.String(a[0], a[1]))
 		}
+	}
+	if ev.Incarnation != 0 {
+		r.AddAttrs(slog.Uint64("incarnation", ev.Incarnation))
+	}
+	for _, stall := range ev.Stream.Stalls {
+		if ev.Task != 0 && stall.Task == ev.Task {
+			r.AddAttrs(slog.String("task", stall.Activity), slog.String("stack", stall.Stack))
+		}
+	}
+	if ev.Stream.Muted {
+		r.AddAttrs(slog.Bool("muted", true))
 	}
 	if ev.Stream.Mass {
 		r.AddAttrs(slog.Bool("mass", true))

@@ -51,6 +51,15 @@ func TestServeJudgesPlainClients(t *testing.T) {
 	testkit.Equal(t, strings.Contains(monitor.stderr.String()+status.stdout.String(), "\x1b"), false)
 }
 
+func TestServeForgetsEndedStreamsWhenTold(t *testing.T) {
+	t.Parallel()
+	for flag, beat := range map[string]string{"--keep-dead=50ms": `{"goodbye":true,"error":"no disk"}`, "--keep-left=50ms": `{"goodbye":true}`} {
+		monitor := startServe(t, flag)
+		post(t, monitor.url("HTTP")+"/v1/beats/w1", beat)
+		monitor.logged("msg=forgotten .*id=w1")
+	}
+}
+
 func TestServeOnAnExistingNATS(t *testing.T) {
 	srv := natstest.Start(t, func(o *server.Options) { o.Username, o.Password = "u", "hunter2" })
 	url := strings.Replace(srv.URL(), "//", "//u:hunter2@", 1)
@@ -81,6 +90,9 @@ func TestServeNamesWhatIsWrong(t *testing.T) {
 		"--heartbeat-interval=soon":              "want seconds",
 		"--heartbeat-interval=-1":                "must not be negative",
 		"--check-interval=60":                    "--check-interval 1m0s must not exceed --heartbeat-timeout-seconds 15s",
+		"--max-bytes=512":                        "want a size of 1MB or more",
+		"--max-bytes=lots":                       "such as 512MiB",
+		"--keep-dead=1ns":                        "--keep-dead 1ns must be at least",
 		"--nats-store":                           "--nats-store needs --nats",
 		"--replica=a":                            "need --nats-store",
 		"--partition=1":                          "below --partitions, which is 0",

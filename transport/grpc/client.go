@@ -56,8 +56,9 @@ func (c client) pause(ctx context.Context, limit time.Duration, wasFailing bool)
 	defer cancel()
 	if !wasFailing && !c.failing() {
 		<-ctx.Done()
-	} else {
-		c.conn.WaitForStateChange(ctx, connectivity.TransientFailure)
+	}
+	for state := c.conn.GetState(); state != connectivity.Ready && state != connectivity.Shutdown && ctx.Err() == nil; state = c.conn.GetState() {
+		c.conn.WaitForStateChange(ctx, state)
 	}
 }
 

@@ -20,8 +20,8 @@ const redialsKey = "vitals-redials"
 // [grpc.NewClient], it is back within two seconds of the end of any outage, replaces
 // a link that has fallen silent, and looks the host's name up at each attempt.
 //
-// The options must include credentials. They may replace its keepalive, but not its
-// backoff. It connects in the background, and the caller closes it.
+// The options must include credentials. They may replace its keepalive and idle
+// timeout, but not its backoff. It connects in the background, and the caller closes it.
 func Dial(target string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
 	// Ten seconds is the least that gRPC takes. A server with default settings
 	// tolerates it here, because it forgives pings whenever it sends an answer.
@@ -30,7 +30,10 @@ func Dial(target string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
 		Backoff:           backoff.Config{BaseDelay: 250 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 1500 * time.Millisecond},
 		MinConnectTimeout: 12 * time.Second,
 	})
-	opts = slices.Concat([]grpc.DialOption{ping}, opts, []grpc.DialOption{redial, grpc.WithChainStreamInterceptor(sayRedials)})
+	// A connection is dropped soon after its last call, so that a balancer can give a
+	// worker whose call was ended to another monitor.
+	drop := grpc.WithIdleTimeout(250 * time.Millisecond)
+	opts = slices.Concat([]grpc.DialOption{ping, drop}, opts, []grpc.DialOption{redial, grpc.WithChainStreamInterceptor(sayRedials)})
 	return grpc.Dial(target, opts...) //nolint:staticcheck // unlike NewClient, it leaves a bare name to the dialer
 }
 

@@ -124,11 +124,11 @@ func (l *link) write(ctx context.Context, b codec.Batch) (*delivery, error) {
 	return d, nil
 }
 
-// message passes a batch through the host's codec as the unknown fields of an empty
-// message, which are the same bytes.
-func message(batch []byte) *emptypb.Empty {
+// message passes what is already encoded through the host's codec, as the unknown
+// fields of an empty message, which are the same bytes.
+func message(encoded []byte) *emptypb.Empty {
 	m := new(emptypb.Empty)
-	m.ProtoReflect().SetUnknown(batch)
+	m.ProtoReflect().SetUnknown(encoded)
 	return m
 }
 

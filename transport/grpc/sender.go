@@ -100,7 +100,7 @@ func (s *Sender) explain(err error) error {
 }
 
 // Send sends beats and waits for the monitor's answer. The beats that it refuses
-// are [transport.Refusals].
+// are [transport.Refusals], as is a goodbye that it could not store.
 //
 // While the link is down, beats are dropped with [transport.ErrDisconnected], or
 // [engine.ErrForbidden] if the server rejects the call. Goodbyes are the exception:
@@ -154,15 +154,10 @@ func (s *Sender) deliver(ctx context.Context, p *phase, beats []engine.Beat, bat
 		if err != nil {
 			return errors.Join(refused.Err(), s.explain(err))
 		}
-		refusals := ack.GetRefusals()
-		for i, at := range batches[n].Indexes {
-			b, reply := &beats[at], engine.Reply{State: engine.State(ack.States[i])}
-			if len(refusals) > 0 && int(refusals[0].GetIndex()) == i {
-				reply.Err = codec.Refusal{Reason: refusals[0].GetReason(), Message: refusals[0].GetMessage()}
-				refusals = refusals[1:]
-			}
+		for i, reply := range repliesOf(ack) {
+			b := &beats[batches[n].Indexes[i]]
 			refused.Add(b.ID, reply.Err)
-			s.replies.Deliver(transport.Reply{ID: b.ID, Incarnation: b.Incarnation, Seq: b.Seq, Reply: reply})
+			s.replies.Deliver(codec.ReplyTo(b, reply))
 		}
 	}
 	return refused.Err()

@@ -65,7 +65,7 @@ func TestBothEndsNoticeABlackHoleWithinATimeout(t *testing.T) {
 				settle(limit)
 				m.heal()
 				settle(limit / 3)
-				testkit.Equal(t, em.Status(), transport.Status{Verdict: engine.Alive})
+				testkit.Equal(t, em.Status(), transport.Status{Verdict: engine.Alive, WasDead: true})
 				testkit.Equal(t, testkit.Brief(sub.Drain()), []string{"a joined", "a timeout", "a revived"})
 			})
 		}

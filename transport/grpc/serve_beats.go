@@ -1,14 +1,17 @@
 package vitalsgrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -18,24 +21,39 @@ import (
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
 
+// An answer is what came of one batch.
+type answer struct {
+	ack      *vitalspb.Ack
+	slowest  time.Duration     // the longest interval that a beat taken declares
+	goodbyes map[uint32]string // the ids of those taken, by their place in the batch
+}
+
 // beat serves one Beat call. Its end is no news: the worker may have another.
 func (s *Service) beat(stream grpc.ServerStream) error {
-	timeout := s.eng.Config().Timeout
-	limit := max(timeout, 3*s.cfg.Interval)
+	ctx := stream.Context()
+	backsOff := len(metadata.ValueFromIncomingContext(ctx, redialsKey)) == 0
+	allow := func(b *engine.Beat) error {
+		b.BacksOff = backsOff
+		return s.authorize(ctx, b.ID)
+	}
+	// A sender times its link by the least timeout that any of its streams can have.
+	shortest, limit := s.source.Timeout(time.Millisecond), s.source.Timeout(0)
 	return s.supervise(limit, func(extend func(time.Duration)) error {
+		acks := newAckQueue(s, stream, timingFor(shortest).patience*4/5)
+		defer acks.wait()
 		for {
 			message := new(emptypb.Empty)
 			if err := stream.RecvMsg(message); err != nil {
 				return s.unread(err)
 			}
-			ack, slowest, err := s.answer(stream.Context(), message.ProtoReflect().GetUnknown())
+			a, err := s.answer(message.ProtoReflect().GetUnknown(), allow)
 			if err != nil {
 				return err
 			}
-			limit = max(limit, 3*slowest)
+			limit = max(limit, s.source.Timeout(a.slowest))
 			extend(limit)
-			ack.TimeoutMs = toMillis(timeout)
-			if err := stream.SendMsg(ack); err != nil {
+			a.ack.TimeoutMs = toMillis(shortest)
+			if err := acks.send(a); err != nil {
 				return err
 			}
 		}
@@ -55,30 +73,53 @@ func (s *Service) unread(err error) error {
 	return err
 }
 
-// answer gives a batch to the engine. It also returns the longest interval that any
-// beat taken declares.
-func (s *Service) answer(ctx context.Context, data []byte) (ack *vitalspb.Ack, slowest time.Duration, err error) {
+// answer gives a batch to the engine. Its error ends the call, so that the worker
+// can try another monitor.
+func (s *Service) answer(data []byte, allow func(*engine.Beat) error) (a answer, err error) {
 	if len(data) > wire.MaxMessage {
-		return nil, 0, s.unread(status.Errorf(codes.ResourceExhausted, "the batch has over %d bytes", wire.MaxMessage))
+		return a, s.unread(status.Errorf(codes.ResourceExhausted, "the batch has over %d bytes", wire.MaxMessage))
 	}
-	ack = &vitalspb.Ack{States: make([]vitalspb.State, 0, len(data)/32)}
-	allow := func(b *engine.Beat) error { return s.authorize(ctx, b.ID) }
+	a.ack = &vitalspb.Ack{States: make([]vitalspb.State, 0, len(data)/32)}
+	taken := false
+	var unrelayed error
 	note := func(b *engine.Beat, reply engine.Reply) {
 		switch {
 		case reply.Err == nil:
-			slowest = max(slowest, b.Interval)
+			taken, a.slowest = true, max(a.slowest, b.Interval)
+			if b.Goodbye {
+				if a.goodbyes == nil {
+					a.goodbyes = map[uint32]string{}
+				}
+				a.goodbyes[uint32(len(a.ack.States))] = b.ID
+			}
 		case errors.Is(reply.Err, engine.ErrClosed):
 			err = errShutdown
-		case len(ack.Refusals) < codec.MaxRefusals:
-			r := codec.Describe(b.ID, reply.Err)
-			ack.Refusals = append(ack.Refusals, &vitalspb.Refusal{Index: uint32(len(ack.States)), Reason: r.Reason, Message: r.Message})
+		case errors.Is(reply.Err, engine.ErrUnavailable):
+			unrelayed = reply.Err
 		}
-		ack.States = append(ack.States, vitalspb.State(reply.State))
+		addReply(a.ack, reply)
 	}
 	if codec.DecodeBatch(data, func(beats []engine.Beat) { codec.Answer(s.source, beats, allow, note) }) != nil {
-		return nil, 0, s.unread(status.Error(codes.Internal, "the batch is not valid protobuf")) // gRPC's own code for that
+		return a, s.unread(status.Error(codes.Internal, "the batch is not valid protobuf")) // gRPC's own code for that
 	}
-	return ack, slowest, err
+	// If some beats got through, the trouble is another partition's and not this monitor's.
+	if err == nil && unrelayed != nil && !taken {
+		err = status.Error(codes.Unavailable, codec.Describe("", unrelayed).Message)
+	}
+	return a, err
+}
+
+// store waits until the goodbyes in a are stored, and refuses those that are not in time.
+func (s *Service) store(ctx context.Context, a answer, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for index, id := range a.goodbyes {
+		if err := s.eng.Sync(ctx, id); err != nil {
+			a.ack.States[index] = vitalspb.State_STATE_UNSPECIFIED
+			a.ack.Refusals = append(a.ack.Refusals, refusalToProto(index, err))
+		}
+	}
+	slices.SortFunc(a.ack.Refusals, func(a, b *vitalspb.Refusal) int { return cmp.Compare(a.GetIndex(), b.GetIndex()) })
 }
 
 func (s *Service) authorize(ctx context.Context, id string) error {

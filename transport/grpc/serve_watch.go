@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/wire"
@@ -37,8 +38,8 @@ func (s *Service) watch(stream grpc.ServerStream) error {
 		default:
 			return status.Errorf(codes.ResourceExhausted, "the monitor has %d watchers, which is its limit", cap(s.watchers))
 		}
-		req := wire.WatchRequest{Cursor: p.GetCursor(), SinceRev: p.SinceRev, Owner: p.GetOwner()}
-		return s.feed(stream.Context(), req, func(resp *vitalspb.WatchResponse) error {
+		req := wire.WatchRequest{Cursor: p.GetCursor(), SinceRev: p.SinceRev, Owner: p.GetOwner(), IDs: p.GetIds()}
+		return s.feed(stream.Context(), req, func(resp proto.Message) error {
 			extend(feedPatience)
 			return stream.SendMsg(resp)
 		})
@@ -57,7 +58,7 @@ func (s *Service) authorizeWatch(ctx context.Context, owner string) error {
 }
 
 // feed sends the ledger, and heartbeats while there is nothing else.
-func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vitalspb.WatchResponse) error) error {
+func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(proto.Message) error) error {
 	heartbeat := func(cursor string) error {
 		return send(&vitalspb.WatchResponse{Frame: &vitalspb.WatchResponse_Heartbeat{}, Cursor: cursor})
 	}
@@ -88,8 +89,12 @@ func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vi
 			if !ok {
 				return errShutdown
 			}
-			for _, f := range frames {
-				if err := send(frameToProto(f)); err != nil {
+			encoded, err := encodeFrames(frames)
+			if err != nil {
+				return status.Errorf(codes.Internal, "cannot encode the ledger: %v", err)
+			}
+			for _, data := range encoded {
+				if err := send(message(data)); err != nil {
 					return err
 				}
 			}
@@ -99,4 +104,16 @@ func (s *Service) feed(ctx context.Context, req wire.WatchRequest, send func(*vi
 			}
 		}
 	}
+}
+
+// encodeFrames does ahead of time, and in its turn, what SendMsg would do. A turn
+// cannot cover SendMsg itself, which blocks on a slow watcher.
+func encodeFrames(frames []wire.Frame) (encoded [][]byte, err error) {
+	encoded = make([][]byte, len(frames))
+	watch.Turn(func() {
+		for i := 0; i < len(frames) && err == nil; i++ {
+			encoded[i], err = proto.Marshal(frameToProto(frames[i]))
+		}
+	})
+	return encoded, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/throttle"
 )
 
 // Config configures a [Service]. The zero value works, and lets in every caller
@@ -22,6 +24,15 @@ type Config struct {
 
 	// Interval is how often the senders beat that do not declare it.
 	Interval time.Duration
+
+	// Timeout and StuckBeats, if set, replace the engine's for this service's streams.
+	Timeout    time.Duration
+	StuckBeats int
+
+	// Probe, if set, says whether workers can reach the service. While it fails,
+	// the source is blind and none of its streams dies. The Probe of a
+	// transport.Listener fits. See [engine.SourceConfig].
+	Probe func(ctx context.Context) error
 
 	// Authorize, if set, says whether a caller may beat for id. The context has
 	// the call's peer and metadata. An error refuses that one beat, and its text
@@ -44,6 +55,7 @@ type Service struct {
 	cfg      Config
 	source   *engine.Source
 	watchers chan struct{} // holds a token for each
+	panics   throttle.Throttle
 
 	mu    sync.Mutex      // keeps a call from starting once open has ended
 	open  context.Context // ends at Close
@@ -58,7 +70,9 @@ func Register(srv grpc.ServiceRegistrar, eng *engine.Engine, cfg Config) (*Servi
 	if cfg.MaxWatchers < 0 {
 		return nil, fmt.Errorf("%w: MaxWatchers %d must not be negative", engine.ErrConfig, cfg.MaxWatchers)
 	}
-	source, err := eng.NewSource(engine.SourceConfig{Name: cmp.Or(cfg.Name, "grpc"), Interval: cfg.Interval})
+	source, err := eng.NewSource(engine.SourceConfig{
+		Name: cmp.Or(cfg.Name, "grpc"), Interval: cfg.Interval, Timeout: cfg.Timeout, StuckBeats: cfg.StuckBeats, Probe: cfg.Probe, Balanced: true,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +103,9 @@ func (s *Service) supervise(limit time.Duration, call func(extend func(time.Dura
 
 	s.mu.Lock()
 	if s.open.Err() == nil {
-		s.calls.Go(func() { result <- call(func(d time.Duration) { overdue.Reset(d) }) })
+		s.calls.Go(func() {
+			result <- s.contain(func() error { return call(func(d time.Duration) { overdue.Reset(d) }) })
+		})
 	}
 	s.mu.Unlock()
 
@@ -103,8 +119,21 @@ func (s *Service) supervise(limit time.Duration, call func(extend func(time.Dura
 	}
 }
 
-// ask calls a hook. It may run beyond the reach of the host's interceptors, where a
-// panic would take the whole monitor down.
+// contain turns a panic in f into the end of its call. The host's stream wrappers
+// run in f, on a goroutine that the host's recovery interceptor cannot guard.
+func (s *Service) contain(f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			if skipped, ok := s.panics.Allow(time.Now()); ok {
+				s.eng.Config().Logger.Error("vitals: a gRPC call panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()), "not_logged", skipped)
+			}
+			err = status.Error(codes.Internal, "the call panicked; see the monitor's log")
+		}
+	}()
+	return f()
+}
+
+// ask calls a hook. A panic in it is a refusal, so that the call's other beats go on.
 func ask(ctx context.Context, hook func(context.Context, string) error, subject string) (err error) {
 	defer func() {
 		if p := recover(); p != nil {

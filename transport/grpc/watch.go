@@ -33,8 +33,10 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 		}
 		c := client{conn, opts}
 		// A string that is not UTF-8 would fail every call.
-		place := &vitalspb.WatchRequest{
-			Cursor: strings.ToValidUTF8(req.Cursor, "\uFFFD"), SinceRev: req.SinceRev, Owner: strings.ToValidUTF8(req.Owner, "\uFFFD"),
+		valid := func(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+		place := &vitalspb.WatchRequest{Cursor: valid(req.Cursor), SinceRev: req.SinceRev, Owner: valid(req.Owner)}
+		for _, id := range req.IDs {
+			place.Ids = append(place.Ids, valid(id))
 		}
 		for ctx.Err() == nil {
 			var parts watch.Assembler
@@ -42,7 +44,7 @@ func Watch(ctx context.Context, conn *grpc.ClientConn, req wire.WatchRequest, op
 				f, ok := frameFromProto(resp)
 				// Part of a snapshot has no cursor, so after one it starts over.
 				if ok || resp.GetCursor() != "" {
-					place = &vitalspb.WatchRequest{Cursor: resp.GetCursor(), Owner: place.GetOwner()}
+					place = &vitalspb.WatchRequest{Cursor: resp.GetCursor(), Owner: place.GetOwner(), Ids: place.GetIds()}
 				}
 				if f.Snapshot != nil && req.OmitStreams { // the protocol cannot ask for that
 					f.Snapshot.Streams = nil

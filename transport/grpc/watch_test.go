@@ -101,7 +101,7 @@ func TestWatchResumesWithNoGapAndNoRepeat(t *testing.T) {
 		m.join("f")
 		m.start()
 		settle(2 * maxPause)
-		testkit.Equal(t, seen(), []string{"disconnected", "snapshot f"})
+		testkit.Equal(t, seen(), []string{"disconnected", "f joined", "snapshot f"})
 	})
 }
 
@@ -130,7 +130,7 @@ func TestARevisionIsNotCarriedIntoTheEnginesNextLife(t *testing.T) {
 		m.join("b", "c")
 		m.start()
 		settle(2 * maxPause)
-		testkit.Equal(t, seen(), []string{"disconnected", "snapshot b c"})
+		testkit.Equal(t, seen(), []string{"disconnected", "b joined", "c joined", "snapshot b c"})
 	})
 }
 

@@ -16,7 +16,7 @@ func TestConformance(t *testing.T) {
 		rcv, err := vitalsnats.Receive(srv.Connect(), eng, vitalsnats.Config{})
 		testkit.Must(t, err)
 		nc := srv.Connect()
-		snd, err := vitalsnats.NewSender(nc, vitalsnats.Config{})
+		snd, err := vitalsnats.NewSender(nc, vitalsnats.Config{Replies: true})
 		testkit.Must(t, err)
 		return transporttest.Link{Sender: snd, Cut: srv.Stop, Heal: srv.Restart, CloseSender: nc.Close, CloseReceiver: rcv.Close}
 	})

@@ -1,6 +1,7 @@
 package vitalsnats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/wire"
 )
 
 func checkConn(nc *nats.Conn) error {
@@ -38,6 +40,20 @@ func connError(nc *nats.Conn) error {
 	}
 }
 
+// payloadLimit returns the size of the largest message that nc's server takes.
+func payloadLimit(nc *nats.Conn) int {
+	return cmp.Or(int(nc.MaxPayload()), wire.MaxMessage) // zero until a server has said
+}
+
+// serverName returns the name of nc's server, or "" while it has none.
+func serverName(nc *nats.Conn) string {
+	name := nc.ConnectedServerName()
+	if name == nc.ConnectedServerId() { // it has no name, and its id would double the size of a beat
+		return name[:min(len(name), 8)]
+	}
+	return name
+}
+
 // ping waits until the server has handled all that nc sent before, and nc has read
 // all that the server sent before that.
 func ping(ctx context.Context, nc *nats.Conn) error {
@@ -50,8 +66,10 @@ func ping(ctx context.Context, nc *nats.Conn) error {
 	case errors.Is(err, nats.ErrConnectionClosed) && !nc.IsClosed(): // said of any lost link
 		return fmt.Errorf("%w: the link to NATS broke", transport.ErrDisconnected)
 	}
-	return fmt.Errorf("no answer from NATS: %w", err)
+	return noAnswer(err)
 }
+
+func noAnswer(cause error) error { return fmt.Errorf("no answer from NATS: %w", cause) }
 
 // violation returns nc's last error if it is a refusal by the server's permissions.
 // That is the only place where one shows. Each refusal is a new error value.

@@ -2,9 +2,7 @@ package vitalsnats_test
 
 import (
 	"context"
-	"net"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,7 +47,7 @@ func TestAnOutageBetweenTwoProbesIsNoticed(t *testing.T) {
 
 func TestASilentCutIsBlindnessBeforeAnyDeath(t *testing.T) {
 	proxy := testkit.NewProxy(t, strings.TrimPrefix(natstest.Start(t).URL(), "nats://"))
-	nc, err := nats.Connect(proxy.Addr())
+	nc, err := nats.Connect(proxy.Addr(), nats.NoReconnect())
 	testkit.Must(t, err)
 	defer nc.Close()
 	m := listenWith(t, nc, engine.Config{Interval: 300 * time.Millisecond, CheckInterval: 300 * time.Millisecond}, vitalsnats.Config{})
@@ -81,33 +79,16 @@ func TestAConnectionThatGivesUpIsAVisibleError(t *testing.T) {
 	}
 }
 
-// A gate dials only while it is open.
-type gate struct{ shut atomic.Bool }
-
-func (g *gate) Dial(network, address string) (net.Conn, error) {
-	if g.shut.Load() {
-		return nil, net.ErrClosed
-	}
-	return net.Dial(network, address)
-}
-
-func (g *gate) disconnect(t *testing.T, nc *nats.Conn) {
-	t.Helper()
-	g.shut.Store(true)
-	testkit.Must(t, nc.ForceReconnect())
-	awaitStatus(t, nats.RECONNECTING, nc)
-}
-
 func TestAnOfflineWorkerSendsOneCurrentBeatOnReturn(t *testing.T) {
-	srv, g := natstest.Start(t), new(gate)
-	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect(nats.SetCustomDialer(g))
+	srv := natstest.Start(t)
+	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect()
 	em := m.emitter(nc, "a")
-	g.disconnect(t, nc)
+	srv.Cut(nc)
 	m.clk.Advance(time.Minute)
 	m.want("a joined", "a timeout")
 
 	em.Begin("current")
-	g.shut.Store(false)
+	srv.Heal(nc)
 	testkit.Equal(t, testkit.Await(t, m.sub, engine.CauseRevived)[0].Stream.Activity, "current")
 	testkit.Must(t, nc.Flush())
 	m.Sweep()
@@ -115,14 +96,14 @@ func TestAnOfflineWorkerSendsOneCurrentBeatOnReturn(t *testing.T) {
 }
 
 func TestAGoodbyeOutlastsAnOutage(t *testing.T) {
-	srv, g := natstest.Start(t), new(gate)
-	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect(nats.SetCustomDialer(g))
-	g.disconnect(t, nc)
+	srv := natstest.Start(t)
+	m, nc := listen(t, srv.Connect(), vitalsnats.Config{}), srv.Connect()
+	srv.Cut(nc)
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	err := newSender(t, nc).Send(ctx, []engine.Beat{{ID: "a"}, {ID: "b", Goodbye: true}})
 	testkit.ErrorIs(t, err, transport.ErrDisconnected)
-	g.shut.Store(false)
+	srv.Heal(nc)
 	testkit.Equal(t, testkit.Brief(testkit.Await(t, m.sub, engine.CauseGoodbye)), []string{"b goodbye"})
 }
 

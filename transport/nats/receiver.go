@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/codec"
+	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -23,35 +25,40 @@ const setupTimeout = 10 * time.Second
 // A Receiver feeds the beats on a NATS connection to an engine, and makes the
 // engine blind whenever it may have missed any.
 type Receiver struct {
-	nc       *nats.Conn
-	subject  string
-	pattern  pattern
-	events   string // the start of events' subjects
-	decode   func(*nats.Msg) (engine.Beat, error)
-	source   *engine.Source
-	settings engine.Config
-	close    func()
+	line      *line
+	prefix    string
+	pattern   pattern
+	own       []string // the starts of the subjects on which monitors publish
+	partition Partition
+	cfg       Config
+	settings  engine.Config
+	source    *engine.Source
+	replies   *publisher
+	close     func()
 
 	handling sync.Mutex // held while a message is handled
 	closed   bool
-	handled  atomic.Uint64
-	dropped  atomic.Uint64
 	fault    atomic.Pointer[error]
 
-	probing sync.Mutex // guards link
-	link    link
+	probing sync.Mutex // guards the use of sub and relay
+	sub     *subscription
+	relay   *relay
 }
 
-// Receive subscribes to beats on nc, which needs no permission but that. It fails
-// if the server denies the subscription. On a connection that is still trying to
-// connect it succeeds, and the engine is blind until the server is reached.
+// Receive subscribes to beats on nc. It fails if the server denies the subscription.
+// On a connection that is still trying to connect it succeeds, and the engine is
+// blind until the server is reached.
+//
+// While eng has a shared store, its first receiver also carries the beats that arrive
+// over HTTP or gRPC to and from the other monitors. See docs/scaling.md.
 func Receive(nc *nats.Conn, eng *engine.Engine, cfg Config) (*Receiver, error) {
 	prefix, err := cfg.prefix()
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{nc: nc, subject: cmp.Or(cfg.Subject, prefix+".beat.>"), events: prefix + ".event.", decode: cfg.Decode, settings: eng.Config()}
-	if r.pattern, err = parsePattern("Subject", r.subject); err != nil {
+	subject := cmp.Or(cfg.Subject, prefix+".beat.>")
+	r := &Receiver{prefix: prefix, own: []string{prefix + ".event.", prefix + ".reply.", relayPrefix}, partition: cfg.partition, cfg: cfg, settings: eng.Config()}
+	if r.pattern, err = parsePattern("Subject", subject); err != nil {
 		return nil, err
 	}
 	if err := checkConn(nc); err != nil {
@@ -61,74 +68,134 @@ func Receive(nc *nats.Conn, eng *engine.Engine, cfg Config) (*Receiver, error) {
 		r.settings.Logger.Warn("vitals: the NATS connection has NoEcho, so beats sent on it will not be heard on it")
 	}
 	name := "nats"
-	if r.subject != "vitals.beat.>" {
-		name = fmt.Sprintf("nats %.60s", r.subject)
+	if subject != "vitals.beat.>" {
+		name = fmt.Sprintf("nats %.60s", subject)
 	}
+	r.line = newLine(nc)
+	r.sub = &subscription{nc: nc, subject: subject, handler: r.handle, clock: r.settings.Clock, retry: r.settings.Interval}
+	r.replies = newPublisher(nc, prefix+".reply.", r.settings.Logger, "vitals: cannot publish replies, so workers hear no verdict and cannot be cancelled")
 
-	stopEvents := func() {}
+	stopEvents, leaveRelay := func() {}, func() {}
 	r.close = sync.OnceFunc(func() {
 		r.handling.Lock()
 		r.closed = true
 		r.handling.Unlock()
 		r.source.Close()
-		r.unsubscribe()
+		r.sub.close()
+		leaveRelay()
 		stopEvents()
 	})
 
 	events := eng.Subscribe()
+	ctx, cancel := context.WithTimeout(context.Background(), setupTimeout)
+	defer cancel()
 	r.probing.Lock() // the first probe must wait for the subscription
-	r.source, err = eng.NewSource(engine.SourceConfig{Name: cmp.Or(cfg.Name, name), Interval: cfg.Interval, Probe: r.probe})
+	r.source, err = eng.NewSource(engine.SourceConfig{
+		Name: cmp.Or(cfg.Name, name), Interval: cfg.Interval, Timeout: cfg.Timeout, StuckBeats: cfg.StuckBeats, Probe: r.probe,
+	})
 	if err != nil {
 		r.probing.Unlock()
 		return nil, err
 	}
-	err = r.start()
+	if err = r.start(ctx); err == nil {
+		r.relay, leaveRelay = joinRelay(eng, r)
+		r.relay.keep(ctx)
+	}
 	r.probing.Unlock()
 	if err != nil {
 		r.Close()
-		return nil, fmt.Errorf("subscribe to %s: %w", r.subject, err)
+		return nil, fmt.Errorf("subscribe to %s: %w", subject, err)
 	}
 	if cfg.PublishEvents {
-		stopEvents = publishEvents(nc, cfg, events, r.settings.Logger)
+		stopEvents = publishEvents(nc, prefix, events, r.settings.Logger)
 	}
 	return r, nil
 }
 
-func (r *Receiver) start() error {
-	r.link.reconnects = r.nc.Stats().Reconnects
-	if err := r.subscribe(); err != nil {
+func (r *Receiver) start(ctx context.Context) error {
+	if err := r.sub.open(); err != nil {
 		return err
 	}
-	if err := connError(r.nc); err != nil {
+	if err := connError(r.line.nc); err != nil {
 		r.fault.Store(&err)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), setupTimeout)
-	defer cancel()
-	if err := ping(ctx, r.nc); err != nil {
+	if err := r.line.ping(ctx, r.settings.Interval); err != nil {
 		return err
 	}
-	if err := r.nc.LastError(); errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+	return r.sub.check(ctx)
+}
+
+func (r *Receiver) probe(ctx context.Context) error {
+	r.probing.Lock()
+	defer r.probing.Unlock()
+	if r.relay == nil {
+		return nil // Receive has failed, and is about to close the source
+	}
+	err := r.confirm(ctx)
+	if err == nil && r.cfg.Probe != nil {
+		err = r.cfg.Probe(ctx)
+	}
+	r.fault.Store(&err)
+	return err
+}
+
+// confirm returns nil once every beat that had reached the server has been handled,
+// and none has been lost since the last call.
+func (r *Receiver) confirm(ctx context.Context) error {
+	if err := connError(r.line.nc); err != nil {
 		return err
 	}
-	return r.checkPermission()
+	if err := r.line.ping(ctx, r.settings.Interval); err != nil {
+		return err
+	}
+	r.replies.check()
+	err := r.sub.confirm(ctx)
+	r.relay.keep(ctx)
+	return err
 }
 
 func (r *Receiver) handle(msg *nats.Msg) {
 	r.handling.Lock()
 	defer r.handling.Unlock()
-	defer r.handled.Add(1)
-	if r.closed || strings.HasPrefix(msg.Subject, r.events) { // a wide pattern takes in events too
+	// A wide pattern takes in what monitors publish too.
+	if r.closed || slices.ContainsFunc(r.own, func(start string) bool { return strings.HasPrefix(msg.Subject, start) }) {
 		return
 	}
-	// The source counts and logs each refusal, and there is nobody to answer.
 	scope := r.pattern.id(msg.Subject)
-	if r.decode == nil {
-		_ = wire.Deliver(r.source, scope, msg.Data)
-	} else if b, err := r.decodeSafely(msg); err != nil {
-		r.source.Refuse(fmt.Errorf("message on %.64q: %w", msg.Subject, err))
-	} else {
-		_ = codec.Observe(r.source, scope, b)
+	var news []transport.Reply
+	hear := func(b *engine.Beat, reply engine.Reply) {
+		if b.Replies && (reply.News || reply.Err != nil && !errors.Is(reply.Err, engine.ErrClosed)) {
+			news = append(news, codec.ReplyTo(b, reply))
+		}
+	}
+	// The source counts and logs each refusal.
+	if r.cfg.Decode == nil {
+		_ = codec.Receive(r.source, scope, msg.Data, hear)
+	} else if b, err := r.decodeSafely(msg); err == nil {
+		codec.Answer(r.source, []engine.Beat{b}, codec.Scope(scope), hear)
+	} else if !errors.Is(err, ErrSkip) {
+		r.source.RefuseFor(cmp.Or(scope, b.ID), fmt.Errorf("message on %.64q: %w", msg.Subject, err))
+	}
+	if news != nil {
+		r.reply(scope, news)
+	}
+}
+
+// reply answers on the token that the beats came by, and never on a subject that a
+// message names, so that no worker can have the monitor write to another.
+func (r *Receiver) reply(scope string, news []transport.Reply) {
+	byToken := map[string][]transport.Reply{}
+	for _, reply := range news {
+		// A server closes the connection for a subject that is too long.
+		if id := cmp.Or(scope, reply.ID); id != "" && len(id) <= engine.MaxText {
+			byToken[Token(id)] = append(byToken[Token(id)], reply)
+		}
+	}
+	for token, replies := range byToken {
+		for some := range slices.Chunk(replies, repliesPerMessage(r.line.nc)) {
+			r.replies.publish(r.replies.start+token, codec.EncodeReplies(some))
+		}
 	}
 }
 
@@ -142,15 +209,15 @@ func (r *Receiver) decodeSafely(msg *nats.Msg) (b engine.Beat, err error) {
 			err = fmt.Errorf("%w: Decode panicked: %v", engine.ErrMalformed, p)
 		}
 	}()
-	return r.decode(msg)
+	return r.cfg.Decode(msg)
 }
 
 // Err returns why the last probe failed, or nil. It wraps
 // [nats.ErrConnectionClosed] once the connection has closed for good; the engine
 // is then blind until the receiver is closed and replaced.
 func (r *Receiver) Err() error {
-	if r.nc.IsClosed() {
-		return connError(r.nc)
+	if r.line.nc.IsClosed() {
+		return connError(r.line.nc)
 	}
 	if err := r.fault.Load(); err != nil {
 		return *err
@@ -160,7 +227,7 @@ func (r *Receiver) Err() error {
 
 // Dropped returns how many messages the client has dropped because the receiver
 // was too slow.
-func (r *Receiver) Dropped() uint64 { return r.dropped.Load() }
+func (r *Receiver) Dropped() uint64 { return r.sub.lost.Load() }
 
 // Close unsubscribes, and leaves the connection open. Its streams can no longer
 // be heard and will die, so to shut down, close the engine too.

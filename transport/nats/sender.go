@@ -16,12 +16,17 @@ import (
 
 // A Sender publishes beats. It holds nothing that needs closing.
 type Sender struct {
-	nc     *nats.Conn
-	prefix string
+	nc      *nats.Conn
+	line    *line
+	prefix  string
+	replies transport.Replies
+
+	mu      sync.Mutex
+	inboxes map[string]*inbox // by token; nil without Config.Replies
 }
 
-// NewSender returns a sender on nc, which needs permission only to publish to the
-// subjects of its own ids.
+// NewSender returns a sender on nc, which needs permission only for the subjects of
+// its own ids.
 func NewSender(nc *nats.Conn, cfg Config) (*Sender, error) {
 	prefix, err := cfg.prefix()
 	if err != nil {
@@ -30,11 +35,16 @@ func NewSender(nc *nats.Conn, cfg Config) (*Sender, error) {
 	if err := checkConn(nc); err != nil {
 		return nil, err
 	}
-	return &Sender{nc: nc, prefix: prefix}, nil
+	s := &Sender{nc: nc, line: newLine(nc), prefix: prefix}
+	if cfg.Replies {
+		s.inboxes = map[string]*inbox{}
+	}
+	return s, nil
 }
 
 // Send publishes beats, one message for those that share a token, and waits until
-// the server has them. Those that the server denies are [transport.Refusals].
+// the server has them. Those that the server denies are [transport.Refusals]. A beat
+// that names no Path gets the server's name.
 //
 // While the connection is down the client would queue beats and replay them later,
 // so Send drops them. Goodbyes are the exception: they never go out of date.
@@ -42,47 +52,56 @@ func (s *Sender) Send(ctx context.Context, beats []engine.Beat) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var errs []error
-	if err := connError(s.nc); err != nil {
-		goodbyes := slices.DeleteFunc(slices.Clone(beats), func(b engine.Beat) bool { return !b.Goodbye })
-		if len(goodbyes) == 0 || s.nc.IsClosed() {
-			return err
-		}
-		if len(goodbyes) < len(beats) {
-			errs = append(errs, err)
-		}
-		beats = goodbyes
+	err := connError(s.nc)
+	sent := err == nil
+	if sent {
+		err = s.send(ctx, beats)
 	}
+	if !errors.Is(err, transport.ErrDisconnected) {
+		return err
+	}
+	// A link that broke may have carried a goodbye, and a monitor knows a repeat
+	// only by its incarnation.
+	goodbyes := slices.DeleteFunc(slices.Clone(beats), func(b engine.Beat) bool { return !b.Goodbye || sent && b.Incarnation == 0 })
+	switch len(goodbyes) {
+	case 0:
+		return err
+	case len(beats):
+		return s.send(ctx, goodbyes)
+	}
+	return errors.Join(err, s.send(ctx, goodbyes))
+}
 
-	groups := byToken(beats)
+func (s *Sender) send(ctx context.Context, beats []engine.Beat) error {
+	groups := byToken(beats, serverName(s.nc))
 	denial, err := s.publish(ctx, groups)
-	errs = append(errs, err)
-	if denial == nil {
-		return errors.Join(errs...)
-	}
-	// The client shows only the last denial. To learn which tokens are denied, each
-	// is sent again by itself; the monitor ignores a numbered beat that it has had.
 	var refused transport.Refusals
 	for token, group := range groups {
-		if len(groups) > 1 {
-			if denial, _ = s.publish(ctx, map[string][]engine.Beat{token: group}); ctx.Err() != nil {
-				return errors.Join(append(errs, refused.Err(), ctx.Err())...)
+		cause := denial
+		// The client shows only the last denial. To learn which tokens are denied, each
+		// is sent again by itself; the monitor ignores a numbered beat that it has had.
+		if denial != nil && len(groups) > 1 {
+			if cause, _ = s.publish(ctx, map[string][]engine.Beat{token: group}); ctx.Err() != nil {
+				return errors.Join(err, refused.Err(), ctx.Err())
 			}
 		}
-		if denial != nil {
+		if cause == nil && err == nil && !group[len(group)-1].Goodbye {
+			cause = s.checkInbox(ctx, token)
+		}
+		if cause != nil {
 			for _, b := range group {
-				refused.Add(b.ID, denial)
+				refused.Add(b.ID, cause)
 			}
 		}
 	}
-	return errors.Join(append(errs, refused.Err())...)
+	return errors.Join(err, refused.Err())
 }
 
 // publish sends the beats of each token, and waits until the server has handled them.
 // It also returns the server's last denial of a beat meanwhile, if any.
 func (s *Sender) publish(ctx context.Context, groups map[string][]engine.Beat) (denial, err error) {
-	limit := cmp.Or(int(s.nc.MaxPayload()), wire.MaxMessage) // zero until a server has said
-	old := violation(s.nc)
+	limit, old := payloadLimit(s.nc), violation(s.nc)
+	shortest := engine.MaxInterval
 	var errs []error
 	for token, group := range groups {
 		messages, err := wire.Encode(group, limit)
@@ -90,16 +109,20 @@ func (s *Sender) publish(ctx context.Context, groups map[string][]engine.Beat) (
 		for _, data := range messages {
 			errs = append(errs, s.nc.Publish(s.prefix+".beat."+token, data))
 		}
+		for i := range group {
+			shortest = min(shortest, cmp.Or(group[i].Interval, engine.DefaultInterval))
+		}
 	}
-	err = errors.Join(append(errs, ping(ctx, s.nc))...)
+	err = errors.Join(append(errs, s.line.ping(ctx, shortest))...)
 	// A server that maps beats to partitions names the mapped subject in a denial.
 	publishTo := `Publish to "` + s.prefix
 	return cmp.Or(denied(s.nc, old, publishTo+".beat."), denied(s.nc, old, publishTo+".part.")), err
 }
 
-func byToken(beats []engine.Beat) map[string][]engine.Beat {
+func byToken(beats []engine.Beat, path string) map[string][]engine.Beat {
 	groups := map[string][]engine.Beat{}
 	for _, b := range beats {
+		b.Path = cmp.Or(b.Path, path)
 		token := Token(b.ID)
 		groups[token] = append(groups[token], b)
 	}

@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/vitals/vitals/transport/nats/internal/subjects"
 )
 
@@ -11,6 +13,15 @@ import (
 // id up to its first slash, with bytes outside A-Za-z0-9_- percent-encoded. A
 // leading slash does not count, since a token cannot be empty.
 func Token(id string) string { return subjects.Token(id) }
+
+// SubjectID returns the id that the subject gives to a message passed to
+// [Config.Decode]. It is empty if the receiver's Subject has no wildcard.
+func SubjectID(msg *nats.Msg) string {
+	if msg.Sub == nil {
+		return ""
+	}
+	return pattern(strings.Split(msg.Sub.Subject, ".")).id(msg.Subject)
+}
 
 // unescape undoes Token's encoding. It leaves alone an escape that Token would not
 // have made, or "%771" would be a way round a permission that denies "w1".

@@ -60,6 +60,7 @@ func connect(tb testing.TB, url string, options []nats.Option) *nats.Conn {
 	tb.Helper()
 	nc, err := nats.Connect(url, append([]nats.Option{
 		nats.Timeout(patience),
+		nats.SetCustomDialer(new(gate)),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(10 * time.Millisecond),
 		nats.ReconnectJitter(10*time.Millisecond, 10*time.Millisecond),

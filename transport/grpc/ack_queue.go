@@ -1,0 +1,61 @@
+package vitalsgrpc
+
+import (
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+)
+
+// maxWaitingAcks bounds the answers of one call that wait for the store.
+const maxWaitingAcks = 1024
+
+// An ackQueue writes a call's answers in order. One that waits for the store holds
+// up the answers behind it, but not the reading of beats. Only the call's own
+// goroutine uses it.
+type ackQueue struct {
+	service  *Service
+	stream   grpc.ServerStream
+	patience time.Duration // for the store; less than a sender's for an answer
+	waiting  chan struct{} // holds a token for each answer not yet written
+	last     chan struct{} // closed once the last that had to wait is written
+	failure  atomic.Pointer[error]
+}
+
+func newAckQueue(s *Service, stream grpc.ServerStream, patience time.Duration) *ackQueue {
+	q := &ackQueue{service: s, stream: stream, patience: patience, waiting: make(chan struct{}, maxWaitingAcks), last: make(chan struct{})}
+	close(q.last)
+	return q
+}
+
+// send writes a now, or else once its goodbyes are stored and its turn has come. The
+// error may be that of an earlier answer.
+func (q *ackQueue) send(a answer) error {
+	idle := len(q.waiting) == 0
+	if err := q.failure.Load(); err != nil {
+		return *err
+	}
+	if idle && a.goodbyes == nil {
+		return q.stream.SendMsg(a.ack)
+	}
+	q.waiting <- struct{}{}
+	turn, written := q.last, make(chan struct{})
+	q.last = written
+	go func() {
+		defer func() { <-q.waiting; close(written) }()
+		err := q.service.contain(func() error {
+			q.service.store(q.stream.Context(), a, q.patience)
+			if <-turn; q.failure.Load() != nil {
+				return nil // a later answer must not pass for the one that failed
+			}
+			return q.stream.SendMsg(a.ack)
+		})
+		if <-turn; err != nil {
+			q.failure.Store(&err)
+		}
+	}()
+	return nil
+}
+
+// wait returns once every answer has been written.
+func (q *ackQueue) wait() { <-q.last }

@@ -1,0 +1,100 @@
+package vitalsnats
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/codec"
+	"github.com/vitals/vitals/transport"
+)
+
+// maxRelayedSources bounds the differing sources that other monitors can name.
+const maxRelayedSources = 256
+
+// take gives the engine a batch that another monitor has passed on.
+func (r *relay) take(msg *nats.Msg) {
+	source, err := r.sourceOf(msg)
+	if err != nil && !errors.Is(err, engine.ErrClosed) {
+		err = fmt.Errorf("cannot take the beats that another monitor passed on: %w", err)
+		r.failure.Store(&err)
+		r.warn("vitals: beats were lost between monitors", err)
+	}
+	if source == nil {
+		return
+	}
+	var replies []transport.Reply
+	var goodbyes []int
+	// The source counts and logs what it refuses.
+	_ = codec.Receive(source, "", msg.Data, func(b *engine.Beat, reply engine.Reply) {
+		if msg.Reply == "" {
+			return
+		}
+		if b.Goodbye && reply.Err == nil {
+			goodbyes = append(goodbyes, len(replies))
+		}
+		replies = append(replies, codec.ReplyTo(b, reply))
+	})
+	// A monitor that is shutting down leaves the answer to its replicas.
+	if replies != nil && !errors.Is(replies[len(replies)-1].Err, engine.ErrClosed) {
+		r.answer(msg, replies, goodbyes)
+	}
+}
+
+// answer responds to another partition once the goodbyes among its beats are stored.
+func (r *relay) answer(msg *nats.Msg, replies []transport.Reply, goodbyes []int) {
+	respond := func() {
+		for _, i := range goodbyes {
+			replies[i].Err = codec.Sync(r.ctx, r.eng, replies[i].ID)
+		}
+		_ = msg.Respond(codec.EncodeReplies(replies)) // the monitor that asked reports a missing answer
+	}
+	if goodbyes == nil {
+		respond()
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() == nil {
+		r.answers.Go(respond) // later beats must not wait for the store
+	}
+}
+
+// sourceOf returns the source for the beats in msg, or nil if they are not for this monitor.
+func (r *relay) sourceOf(msg *nats.Msg) (*engine.Source, error) {
+	rt := r.route.Load()
+	if rt == nil || len(msg.Data) == 0 {
+		return nil, nil
+	}
+	var env envelope
+	if err := json.Unmarshal([]byte(msg.Header.Get(envelopeHeader)), &env); err != nil {
+		r.warn("vitals: ignored a message that is not from a monitor", fmt.Errorf("on %s: %w", msg.Subject, err))
+		return nil, nil
+	}
+	ours := func(store string) bool { return slices.Contains(rt.stores, store) }
+	if env.Origin == r.origin || rt.partitions == 0 && !slices.ContainsFunc(env.Stores, ours) {
+		return nil, nil
+	}
+	if err := r.beginProbing(); err != nil {
+		return nil, err
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := env.Source
+	switch {
+	case r.sources[t] != nil || r.ctx.Err() != nil:
+		return r.sources[t], nil
+	case len(r.sources) == maxRelayedSources:
+		return nil, fmt.Errorf("they have over %d different sources", maxRelayedSources)
+	}
+	source, err := r.eng.NewSource(engine.SourceConfig{Name: t.Name, Interval: t.Interval, Timeout: t.Timeout, StuckBeats: t.StuckBeats, Relayed: true})
+	if err == nil {
+		r.sources[t] = source
+	}
+	return source, err
+}

@@ -49,7 +49,7 @@ func (e *Engine) Expect(id string, opts ...ExpectOption) error {
 		opt(&x)
 	}
 	m := e.moment()
-	if err := x.check(id, m); err != nil {
+	if err := cmp.Or(x.check(id, m), e.checkJudged(id)); err != nil {
 		return err
 	}
 	s, pos, err := e.admit(id, m, true)

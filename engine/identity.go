@@ -126,7 +126,7 @@ func (u *rules) hearOther(r *record, b *Beat, rd *reading, m moment) []change {
 		// The end of another run is no reason to end the owner's.
 		ended := rival{incarnation: b.Incarnation, seq: b.Seq, flags: flagEnded, since: m.now, last: m.now}
 		if i >= 0 {
-			rv.rivals[i] = ended
+			rv.rivals[i], rv.crashes = ended, 0 // it was replaced, but had not crashed
 		} else {
 			u.remember(rv, ended, m)
 		}

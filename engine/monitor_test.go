@@ -143,12 +143,15 @@ func TestBalancedBeatsAreRelayedOnlyWithASharedStore(t *testing.T) {
 	testkit.Must(t, err)
 	r.SetRelay(fake)
 	testkit.Must(t, src.Observe(engine.Beat{ID: "a"}))
+	testkit.Must(t, src.Observe(engine.Beat{ID: "elsewhere"}))
 	r.Attach(fake)
 	testkit.Must(t, src.ObserveBatch([]engine.Beat{{ID: "a"}, {ID: "elsewhere"}}))
 	testkit.Equal(t, fake.passed, []string{"a", "elsewhere"})
 
+	testkit.ErrorIs(t, r.Expect("elsewhere"), engine.ErrForbidden, "partition")
+
 	broker.down, fake.err = true, errors.New("down")
 	testkit.ErrorIs(t, src.Observe(engine.Beat{ID: "a"}), engine.ErrUnavailable)
 	r.clk.Advance(time.Minute) // its next beat may have gone to another monitor
-	r.want("0s a joined >alive", "1s broker blind")
+	r.want("0s a joined >alive", "0s elsewhere joined >alive", "0s elsewhere forgotten alive>", "1s broker blind")
 }

@@ -39,13 +39,38 @@ func (e *Engine) updateRelaying() {
 	}
 }
 
+func judged(relays []Relay, id string) bool {
+	return slices.ContainsFunc(relays, func(r Relay) bool { return r.Judges(id) })
+}
+
+// keepsStray is for a stream that is in the table though other monitors judge its id. Its
+// beats now go to them, so here it would die. It is forgotten, unless that would lose
+// what the host has set; then it goes on being heard here too.
+func (e *Engine) keepsStray(id string) bool {
+	st, held := e.Stream(id)
+	if held && !st.Expected {
+		e.Forget(id)
+	}
+	return st.Expected
+}
+
+// checkJudged refuses to wait for a new stream whose beats go to other monitors.
+func (e *Engine) checkJudged(id string) error {
+	if relays := e.relaying.Load(); relays != nil && !judged(*relays, id) {
+		if _, held := e.Stream(id); !held {
+			return fmt.Errorf("%w: %.64q belongs to a partition that this monitor does not take; ask one that does", ErrForbidden, id)
+		}
+	}
+	return nil
+}
+
 // relay is Answer for a balanced source whose beats other monitors need too.
 func (s *Source) relay(relays []Relay, beats []Beat, replies []Reply) []Reply {
 	m, first := s.engine.moment(), len(replies)
 	for i := range beats {
 		b := &beats[i]
 		var reply Reply
-		if slices.ContainsFunc(relays, func(r Relay) bool { return r.Judges(b.ID) }) {
+		if judged(relays, b.ID) || s.engine.keepsStray(b.ID) {
 			s.answer(b, m, &reply)
 		} else {
 			clean, err := b.Normalize()

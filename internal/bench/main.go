@@ -32,7 +32,7 @@ var parts = []struct {
 	{"deaths", deaths},
 	{"lateness", lateness},
 	{"network", network},
-	{"progress", progress},
+	{"tasks", tasks},
 	{"scale", scale},
 	{"readers", readers},
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/transport"
 )
 
 // forever is a timeout that no measure of the hot path reaches.
@@ -111,22 +110,6 @@ func inBatches(src *engine.Source, like engine.Beat) func(ids []string, progress
 			check(src.ObserveBatch(batch[:len(chunk)]))
 		}
 	}
-}
-
-func progress() {
-	eng := must(engine.New(engine.Config{}))
-	defer eng.Close()
-	em := must(transport.NewEmitter(must(transport.NewMemory(eng, transport.MemoryConfig{})), transport.EmitterConfig{ID: "a"}))
-	task, n := em.Begin("working"), 10**large
-	_, before := heap()
-	d := timed(func() {
-		for range n {
-			task.Progress("step")
-		}
-	})
-	_, after := heap()
-	check(em.Close())
-	fmt.Printf("Task.Progress: %.0f ns, %.2f allocations\n", float64(d)/float64(n), (after-before)/float64(n))
 }
 
 func scale() {

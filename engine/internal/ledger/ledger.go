@@ -24,7 +24,8 @@ type Entry[T any] struct {
 
 // A Ledger is safe for concurrent use. Make one with [New].
 type Ledger[T any] struct {
-	ring   []atomic.Pointer[Entry[T]]
+	size   uint64
+	pages  []atomic.Pointer[page[T]] // the ring; each is made when it is first written
 	latest atomic.Pointer[Entry[T]]
 	wake   atomic.Pointer[chan struct{}] // closed at the next append; nil if nobody waits
 	closed atomic.Bool
@@ -34,13 +35,32 @@ type Ledger[T any] struct {
 	nextRev uint64
 }
 
+const pageSize = 256
+
+type page[T any] [pageSize]atomic.Pointer[Entry[T]]
+
 // New returns a ledger that holds size entries.
 func New[T any](size int) *Ledger[T] {
-	return &Ledger[T]{ring: make([]atomic.Pointer[Entry[T]], size), nextRev: 1}
+	return &Ledger[T]{size: uint64(size), pages: make([]atomic.Pointer[page[T]], (size+pageSize-1)/pageSize), nextRev: 1}
 }
 
-func (l *Ledger[T]) slot(pos uint64) *atomic.Pointer[Entry[T]] {
-	return &l.ring[pos%uint64(len(l.ring))]
+// load returns the entry that is where the one after pos entries belongs, if any.
+func (l *Ledger[T]) load(pos uint64) *Entry[T] {
+	pos %= l.size
+	if p := l.pages[pos/pageSize].Load(); p != nil {
+		return p[pos%pageSize].Load()
+	}
+	return nil
+}
+
+// swap puts en where it belongs, and returns the entry that was there.
+func (l *Ledger[T]) swap(en *Entry[T]) *Entry[T] {
+	pos := (en.Pos - 1) % l.size
+	p := &l.pages[pos/pageSize]
+	if p.Load() == nil {
+		p.Store(new(page[T]))
+	}
+	return p.Load()[pos%pageSize].Swap(en)
 }
 
 // Head returns the place after the last entry.
@@ -57,7 +77,7 @@ func (l *Ledger[T]) Append(build func(rev uint64) T) {
 	defer l.mu.Unlock()
 	pos := l.Head().Pos
 	en := &Entry[T]{Place{pos + 1, l.nextRev}, build(l.nextRev)}
-	if old := l.slot(pos).Swap(en); old != nil {
+	if old := l.swap(en); old != nil {
 		l.floor = old.Place
 	}
 	l.latest.Store(en)
@@ -87,7 +107,7 @@ func (l *Ledger[T]) wakeReaders() {
 // After returns the entry that follows a place, or nil if there is none yet. It
 // reports false if that entry has been overwritten.
 func (l *Ledger[T]) After(at Place) (*Entry[T], bool) {
-	switch en := l.slot(at.Pos).Load(); {
+	switch en := l.load(at.Pos); {
 	case en == nil || en.Pos <= at.Pos:
 		return nil, true
 	case en.Pos == at.Pos+1:
@@ -122,7 +142,7 @@ func (l *Ledger[T]) Seek(rev uint64) (Place, bool) {
 		return l.floor, true
 	}
 	i, found := sort.Find(int(l.Head().Pos-l.floor.Pos), func(i int) int {
-		return cmp.Compare(rev, l.slot(l.floor.Pos+uint64(i)).Load().Rev)
+		return cmp.Compare(rev, l.load(l.floor.Pos+uint64(i)).Rev)
 	})
 	return Place{l.floor.Pos + uint64(i) + 1, rev}, found
 }

@@ -6,12 +6,10 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
 )
@@ -36,10 +34,16 @@ func (l *runLink) openNATS(ctx context.Context, urls []string, interval time.Dur
 		}
 		options = append(options, nats.Secure(cfg))
 	}
-	return &runNATSSender{life: ctx, cfg: l.nats, connect: func() (*nats.Conn, error) {
-		return runRace(urls, func(urls []string) (*nats.Conn, error) {
+	return &runSender{life: ctx, connect: func() (runConn, error) {
+		nc, err := runRace(urls, func(urls []string) (*nats.Conn, error) {
 			return l.natsLogin.connect(strings.Join(urls, ","), interval, options...)
 		})
+		if err != nil {
+			return runConn{}, err
+		}
+		context.AfterFunc(ctx, nc.Close)
+		sender, err := vitalsnats.NewSender(nc, l.nats)
+		return runConn{sender, nc.IsConnected}, err
 	}}, nil
 }
 
@@ -67,70 +71,4 @@ func runRace(urls []string, connect func([]string) (*nats.Conn, error)) (*nats.C
 	}
 	o := <-first
 	return o.nc, o.err
-}
-
-// A runNATSSender connects on the first Send that can. The NATS client makes its
-// first attempt before it returns, which would hold up the command.
-type runNATSSender struct {
-	life      context.Context // its end closes the connections
-	cfg       vitalsnats.Config
-	connect   func() (*nats.Conn, error)
-	reconnect transport.Signal
-
-	mu   sync.Mutex
-	last *runNATSDial
-}
-
-// A runNATSDial is one attempt to connect. It outlives the Send that began it, so a
-// later one need not start afresh. The other fields are set before done is closed.
-type runNATSDial struct {
-	done   chan struct{}
-	nc     *nats.Conn
-	sender *vitalsnats.Sender
-	err    error
-}
-
-func (s *runNATSSender) OnReconnect(f func()) (stop func()) { return s.reconnect.Listen(f) }
-
-func (s *runNATSSender) Send(ctx context.Context, beats []engine.Beat) error {
-	d := s.dial(beats[len(beats)-1].Goodbye)
-	select {
-	case <-d.done:
-	case <-ctx.Done():
-		return fmt.Errorf("no answer from NATS: %w", ctx.Err())
-	}
-	if d.err != nil {
-		return d.err
-	}
-	return d.sender.Send(ctx, beats)
-}
-
-// dial returns the attempt to wait for. A goodbye does not wait for the client to
-// reconnect by itself, since only an attempt of our own tells us of a refusal.
-func (s *runNATSSender) dial(goodbye bool) *runNATSDial {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if d := s.last; d != nil {
-		select {
-		case <-d.done:
-			if d.err == nil && (!goodbye || d.nc.IsConnected()) {
-				return d
-			}
-		default:
-			return d
-		}
-	}
-	d := &runNATSDial{done: make(chan struct{})}
-	s.last = d
-	go func() {
-		defer close(d.done)
-		if d.nc, d.err = s.connect(); d.err != nil {
-			return
-		}
-		context.AfterFunc(s.life, d.nc.Close)
-		if d.sender, d.err = vitalsnats.NewSender(d.nc, s.cfg); d.err == nil {
-			context.AfterFunc(s.life, d.sender.OnReconnect(s.reconnect.Fire))
-		}
-	}()
-	return d
 }

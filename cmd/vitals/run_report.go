@@ -65,8 +65,9 @@ func (o *runReportOptions) start(args []string, lines, stuckAfter time.Duration,
 		ID:       cmp.Or(o.id, fmt.Sprintf("%s/%s-%d", cmp.Or(host, "localhost"), program, os.Getpid())),
 		Interval: runBeatInterval(lines, stuckAfter),
 		// The monitor's stuck window runs alongside the allowance, not after it.
-		Allowance: cmp.Or(stuckAfter, math.MaxInt64),
-		Labels:    map[string]string{},
+		Allowance:      cmp.Or(stuckAfter, math.MaxInt64),
+		Labels:         map[string]string{},
+		GoodbyeTimeout: runPatience,
 	}
 	if o.sendOutput {
 		cfg.Labels["command"] = oneline.Clean(strings.Join(args, " "))
@@ -152,7 +153,7 @@ func (r *runReport) end(failure error) (warning string) {
 	switch {
 	case err == nil:
 		return ""
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
 		err = errors.New("no answer in time")
 	}
 	return "could not report the command's end to the monitor: " + oneline.Clean(err.Error())

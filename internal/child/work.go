@@ -12,6 +12,7 @@ type reading struct {
 	cpu           time.Duration
 	read, written uint64 // bytes, of files, pipes and devices alike
 	turnover      uint64 // changes whenever another child is counted in
+	runnable      bool   // it is on a CPU, or waiting for one
 }
 
 // readings are those of a command and its descendants, by pid.
@@ -27,16 +28,23 @@ const (
 	allWritten = 16 << 10
 )
 
+// starvedLooks is how many more looks must find the command runnable than find it
+// asleep. That shows work on a machine too busy to give it the CPU time of any level.
+const starvedLooks = 5
+
 // A meter tells work from waiting, given one set of readings after another.
 type meter struct {
 	last                                      readings
 	lastingCPU, lastingIO, allCPU, allWritten excess
+	runnable                                  int // looks
 }
 
 // worked reports whether the command has done work, in the time up to these readings.
 func (m *meter) worked(now readings, elapsed time.Duration) bool {
 	var cpu, io, totalCPU, totalWritten float64
+	runnable := false
 	for pid, r := range now {
+		runnable = runnable || r.runnable
 		totalCPU, totalWritten = totalCPU+r.cpu.Seconds(), totalWritten+float64(r.written)
 		if old, ok := m.last[pid]; ok && old.turnover == r.turnover {
 			cpu += (r.cpu - old.cpu).Seconds()
@@ -51,7 +59,17 @@ func (m *meter) worked(now readings, elapsed time.Duration) bool {
 	return slices.Contains([]bool{
 		m.lastingCPU.add(cpu/lastingCPU, elapsed), m.lastingIO.add(io/lastingIO, elapsed),
 		m.allCPU.add(totalCPU/allCPU, elapsed), m.allWritten.add(totalWritten/allWritten, elapsed),
+		m.starved(runnable),
 	}, true)
+}
+
+func (m *meter) starved(runnable bool) bool {
+	if !runnable {
+		m.runnable = max(0, m.runnable-1)
+		return false
+	}
+	m.runnable = min(m.runnable+1, starvedLooks)
+	return m.runnable == starvedLooks
 }
 
 // An excess is how far use has run ahead of its level, in seconds' worth of the level.

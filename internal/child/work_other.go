@@ -2,5 +2,5 @@
 
 package child
 
-// endedChildren knows nothing here, so a child counts only while it runs.
-func endedChildren(int32) reading { return reading{} }
+// baseReading knows nothing here, so a child counts only while it runs.
+func baseReading(int32) reading { return reading{} }

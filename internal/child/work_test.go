@@ -28,7 +28,7 @@ func TestWorkIsToldFromWaitingAtAnyPeriod(t *testing.T) {
 				for at := period; at <= 10*time.Second; at += period {
 					sofar := func(n uint64) uint64 { return uint64(float64(n) * at.Seconds()) }
 					cpu := time.Duration(sofar(uint64(tc.each.cpu))).Truncate(10 * ms) // as the kernel tells it
-					now := readings{7: {cpu, sofar(tc.each.read), sofar(tc.each.written), sofar(tc.each.turnover)}}
+					now := readings{7: {cpu, sofar(tc.each.read), sofar(tc.each.written), sofar(tc.each.turnover), false}}
 					worked = m.worked(now, period) || worked
 				}
 				testkit.Equal(t, worked, tc.works)
@@ -43,4 +43,15 @@ func TestTheEndOfAChildIsNotItsWorkOverAgain(t *testing.T) {
 	testkit.Equal(t, m.worked(readings{1: {}, 2: used}, time.Second), true)
 	used.turnover++
 	testkit.Equal(t, m.worked(readings{1: used}, time.Second), false)
+}
+
+func TestACommandThatKeepsWaitingForACPUIsWorking(t *testing.T) {
+	for looks, want := range map[string]string{"RRRRRR.R": "....ww.w", "RRR.RRR": "......w", "R..RR...R.RR.": "............."} {
+		var m meter
+		got := ""
+		for _, look := range looks {
+			got += map[bool]string{true: "w", false: "."}[m.worked(readings{1: {runnable: look == 'R'}}, time.Second)]
+		}
+		testkit.Equal(t, got, want)
+	}
 }

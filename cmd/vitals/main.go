@@ -40,7 +40,8 @@ flag can also be set by a variable: --stuck-after by VITALS_STUCK_AFTER.`,
 			return flagsFromEnv(cmd.Flags())
 		},
 	}
-	root.AddCommand(serveCommand(), statusCommand(), watchCommand(), runCommand(), tuneCommand())
+	root.AddCommand(serveCommand(), runCommand(), tuneCommand(), statusCommand(), watchCommand(),
+		expectCommand(), forgetCommand(), muteCommand(), cancelCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,30 +23,53 @@ type statusOptions struct {
 func statusCommand() *cobra.Command {
 	var o statusOptions
 	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "List the streams of a monitor or a fleet of them, trouble first",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			states, err := parseStates(o.states)
-			if err != nil {
+		Use:   "status [ID]",
+		Short: "List the streams of a monitor or a fleet, trouble first, or show all of one",
+		Example: `  vitals status --state dead,stuck
+  vitals status billing-7`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return o.list(cmd.Context(), cmd.OutOrStdout())
+			}
+			if err := needs("ID")(cmd, args); err != nil {
 				return err
 			}
-			r, unreached := o.fleet().list(cmd.Context(), states)
-			switch {
-			case r.Time.IsZero():
-				return unreached
-			case o.asJSON:
-				return errors.Join(json.NewEncoder(cmd.OutOrStdout()).Encode(r), unreached)
-			}
-			return errors.Join(r.print(cmd.OutOrStdout()), unreached)
+			return o.describe(cmd.Context(), cmd.OutOrStdout(), args[0])
 		},
 	}
 	f := cmd.Flags()
 	f.StringArrayVar(&o.servers, "server", nil, "`URL` of a monitor; may be repeated (default http://"+defaultHTTP+")")
 	o.login.register(f)
-	f.StringArrayVar(&o.states, "state", nil, "list only these `states`, such as dead,stuck")
+	f.StringArrayVar(&o.states, "state", nil, "without an ID, list only these `states`, such as dead,stuck")
 	f.BoolVar(&o.asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+func (o *statusOptions) list(ctx context.Context, w io.Writer) error {
+	states, err := parseStates(o.states)
+	if err != nil {
+		return err
+	}
+	r, unreached := o.fleet().list(ctx, states)
+	if r.Time.IsZero() {
+		return unreached
+	}
+	return errors.Join(o.print(w, r), unreached)
+}
+
+func (o *statusOptions) describe(ctx context.Context, w io.Writer, id string) error {
+	r, err := o.fleet().find(ctx, id)
+	if len(r.Streams) == 0 {
+		return err
+	}
+	return errors.Join(o.print(w, r), err)
+}
+
+func (o *statusOptions) print(w io.Writer, r interface{ print(io.Writer) error }) error {
+	if o.asJSON {
+		return json.NewEncoder(w).Encode(r)
+	}
+	return r.print(w)
 }
 
 func (o *statusOptions) fleet() (f fleet) {
@@ -65,7 +91,7 @@ func parseStates(values []string) (states []engine.State, err error) {
 	for _, name := range splitList(values) {
 		var state engine.State
 		if err := state.UnmarshalText([]byte(name)); err != nil {
-			return nil, errors.New("--state: " + err.Error())
+			return nil, fmt.Errorf("--state: %w", err)
 		}
 		states = append(states, state)
 	}

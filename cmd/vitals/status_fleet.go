@@ -20,6 +20,7 @@ type fleet []*client
 type report struct {
 	Time    time.Time      `json:"time"`
 	Sources []reportSource `json:"sources"`
+	Stores  []reportStore  `json:"stores,omitempty"`
 	Streams []reportStream `json:"streams"`
 	// Unreached has an error for each monitor whose streams are missing.
 	Unreached []string `json:"unreached,omitempty"`
@@ -29,6 +30,11 @@ type report struct {
 
 type reportSource struct {
 	engine.Sight
+	Monitor string `json:"monitor"`
+}
+
+type reportStore struct {
+	engine.StoreStatus
 	Monitor string `json:"monitor"`
 }
 
@@ -104,7 +110,7 @@ func (f fleet) ask(ctx context.Context, fetch func(*client) ([]engine.Stream, er
 			all.Unreached = append(all.Unreached, errs[i].Error())
 			continue
 		}
-		all.Time, all.Sources = r.Time, append(all.Sources, r.Sources...)
+		all.Time, all.Sources, all.Stores = r.Time, append(all.Sources, r.Sources...), append(all.Stores, r.Stores...)
 		for _, s := range r.Streams {
 			if other, ok := latest[s.ID]; !ok || s.newerThan(other) {
 				latest[s.ID] = s
@@ -129,6 +135,9 @@ func newReport(ctx context.Context, c *client, streams []engine.Stream) (r repor
 	}
 	for _, s := range summary.Sources {
 		r.Sources = append(r.Sources, reportSource{s, monitor.Host})
+	}
+	for _, s := range summary.Stores {
+		r.Stores = append(r.Stores, reportStore{s, monitor.Host})
 	}
 	for _, s := range streams {
 		r.Streams = append(r.Streams, reportStream{s, r.Time, c})

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,10 +62,38 @@ func TestClientsNameWhatStandsBetweenThemAndTheMonitor(t *testing.T) {
 		"answered 301: a redirect to https://127.0.0.1/vitals, which is not": {watchServer(t, moved)},
 		"--tls-ca is for TLS, but http:// is clear text":                     {watchServer(t, loginPage), "--tls-ca=ca.pem"},
 	} {
-		for _, command := range [][]string{{"status"}, {"tune"}} {
+		for _, command := range [][]string{{"status"}, {"status", "a"}, {"tune"}, {"expect", "a"}, {"forget", "a"}, {"mute", "a", "1h"}, {"cancel", "a"}} {
 			p := finish(t, append(command, flags...)...)
 			testkit.Equal(t, p.code, 1)
 			testkit.Contains(t, p.stderr.String(), want)
 		}
 	}
+}
+
+func TestStatusOfOneStreamFindsItsPartitionAndMarksStaleValues(t *testing.T) {
+	_, other := watchMonitor(t, engine.Beat{ID: "other"})
+	eng, api := watchMonitor(t)
+	now := eng.Config().Clock.Now()
+	restored := engine.Stream{
+		ID: "w", State: engine.Stuck, Cause: engine.CauseStuck, Since: now.Add(-time.Minute), LastBeat: now.Add(-2 * time.Second),
+		Stale: true, Activity: "rendering\x1b[2J", Progress: 7, Gauges: map[string]float64{"queue": 2.5},
+		Muted: true, MutedUntil: now.Add(26 * time.Hour),
+		Stalls: []engine.Stall{{Task: 3, Activity: "page 3", For: 90 * time.Second, Stack: "main.render render.go:12\n\x1b[2J"}},
+	}
+	testkit.Must(t, eng.Restore([]engine.Stream{restored}))
+
+	p := finish(t, "status", "w", watchServer(t, other), watchServer(t, api))
+	testkit.Equal(t, p.code, 0)
+	testkit.Contains(t, p.stdout.String(),
+		"state         stuck (stuck) since "+localTime(restored.Since)+", 1m ago\n", ", in 1d2h\n", ", 2s ago [stale]\n",
+		`activity      "rendering\x1b[2J" [stale]`, "progress      7, stuck count 3 [stale]", "gauges        queue=2.5 [stale]",
+		"Task 3 \"page 3\" has stood still for 1m30s [stale]\n  main.render render.go:12\n")
+	testkit.Equal(t, strings.Contains(p.stdout.String(), "\x1b"), false)
+	testkit.Contains(t, finish(t, "status", watchServer(t, api)).stdout.String(), "[muted] [stale]")
+}
+
+func TestStatusListsTroubleThatIsNoStateBeforeTheHealthy(t *testing.T) {
+	_, api := watchMonitor(t, engine.Beat{ID: "a"}, engine.Beat{ID: "b", Error: "db down"}, engine.Beat{ID: "c", Goodbye: true, Error: "boom"})
+	table := finish(t, "status", watchServer(t, api)).stdout.String()
+	testkit.Equal(t, regexp.MustCompile(`(?m)^\w\b`).FindAllString(table, -1), []string{"c", "b", "a"})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 type watchOptions struct {
 	client   client
 	owner    string
+	ids      []string
 	sinceRev *uint64
 	interval time.Duration
 	asJSON   bool
@@ -28,14 +30,18 @@ func watchCommand() *cobra.Command {
 	o := watchOptions{interval: 3 * time.Second}
 	var sinceRev uint64
 	cmd := &cobra.Command{
-		Use:   "watch",
+		Use:   "watch [ID...]",
 		Short: "Print a monitor's changes as they happen",
 		Long: `Print each stream's state, and then one line for each change, with its revision.
-If the link drops, watch reconnects and prints what it missed.`,
-		Example: `  vitals watch --as payments
+If the link drops, watch reconnects and prints what it missed. With ids, print only
+those streams, and news of the monitor's sources.`,
+		Example: `  vitals watch billing-7 nightly
+  vitals watch --as payments
   vitals watch --since-rev 42 --json`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if o.ids = args; slices.Contains(args, "") {
+				return errors.New("an ID is empty")
+			}
 			if cmd.Flags().Changed("since-rev") {
 				o.sinceRev = &sinceRev
 			}
@@ -62,7 +68,7 @@ If the link drops, watch reconnects and prints what it missed.`,
 
 // watch prints changes to stdout, and news of the link to stderr, until ctx ends.
 func (o *watchOptions) watch(ctx context.Context, cfg sse.FollowConfig, stdout, stderr io.Writer) error {
-	query := url.Values{}
+	query := url.Values{"id": o.ids}
 	if o.owner != "" {
 		query.Set("as", o.owner)
 	}
@@ -91,7 +97,7 @@ func (o *watchOptions) watch(ctx context.Context, cfg sse.FollowConfig, stdout, 
 
 	p := watchPrinter{
 		stdout: stdout, stderr: stderr, asJSON: o.asJSON,
-		last: o.sinceRev, streams: map[string]watchVerdict{}, blind: map[string]bool{},
+		begun: o.sinceRev != nil, streams: map[string]watchVerdict{}, blind: map[string]bool{},
 	}
 	for frame, err := range sse.Watch(ctx, u.String(), cfg) {
 		if err != nil {

@@ -19,7 +19,7 @@ type watchPrinter struct {
 	stdout, stderr io.Writer
 	asJSON         bool
 
-	last    *uint64 // the revision reached, if any
+	begun   bool // it has a place in the ledger, so a snapshot stands for missed changes
 	streams map[string]watchVerdict
 	blind   map[string]bool
 }
@@ -31,23 +31,25 @@ type watchVerdict struct {
 }
 
 func (p *watchPrinter) print(frame wire.Frame) error {
-	if frame.Event != nil {
-		p.last = &frame.Event.Rev
-		return p.line(*frame.Event)
+	resumed := p.begun
+	p.begun = true
+	if ev := frame.Event; ev != nil {
+		if ev.Cause == engine.CauseRestored && p.knows(ev.Stream) {
+			return nil // a restarted monitor has read back what was printed before
+		}
+		return p.line(*ev)
 	}
 
 	snap := frame.Snapshot
-	if p.last == nil {
-		fmt.Fprintf(p.stderr, "vitals: watching from revision %d\n", snap.Rev)
+	if resumed {
+		fmt.Fprintf(p.stderr, "vitals: the monitor cannot replay every change; catching up from a snapshot at revision %d\n", snap.Rev)
 	} else {
-		fmt.Fprintf(p.stderr, "vitals: the monitor cannot replay the changes after revision %d; starting from a fresh snapshot at revision %d\n",
-			*p.last, snap.Rev)
+		fmt.Fprintf(p.stderr, "vitals: watching from revision %d\n", snap.Rev)
 	}
-	p.last = new(snap.Rev)
 	table := engine.Snapshot{Rev: snap.Rev, Sight: snap.Sources, Streams: slices.Values(snap.Streams)}
 	printed := catchup.Known{
 		Source: func(s engine.Sight) bool { return p.blind[s.Source] == s.Blind },
-		Stream: func(s engine.Stream) bool { return p.streams[s.ID] == watchVerdict{s.State, s.Incarnation} },
+		Stream: p.knows,
 		IDs:    maps.Keys(p.streams),
 		Last:   func(id string) engine.Stream { return engine.Stream{ID: id, State: p.streams[id].state} },
 	}
@@ -57,6 +59,10 @@ func (p *watchPrinter) print(frame wire.Frame) error {
 		}
 	}
 	return nil
+}
+
+func (p *watchPrinter) knows(s engine.Stream) bool {
+	return p.streams[s.ID] == watchVerdict{s.State, s.Incarnation}
 }
 
 func (p *watchPrinter) line(ev engine.Event) error {

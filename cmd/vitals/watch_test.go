@@ -2,8 +2,12 @@ package main
 
 import (
 	"encoding/json"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -56,10 +60,11 @@ func TestWatchFlags(t *testing.T) {
 	}{
 		{nil, snapshot, "vitals: watching from revision 3\n"},
 		{[]string{"--as=R&D é"}, snapshot[:1], "vitals: watching from revision 3\n"},
+		{[]string{"b", "absent"}, snapshot[1:], "vitals: watching from revision 3\n"},
 		{[]string{"--since-rev=2", "--interval=1h"}, []string{"rev 3  a: alive -> left (goodbye)"}, ""},
 		{[]string{"--since-rev=0", "--as=R&D é"}, []string{"rev 1  a: alive (joined)", "rev 3  a: alive -> left (goodbye)"}, ""},
 		{[]string{"--since-rev=9"}, snapshot,
-			"vitals: the monitor cannot replay the changes after revision 9; starting from a fresh snapshot at revision 3\n"},
+			"vitals: the monitor cannot replay every change; catching up from a snapshot at revision 3\n"},
 	} {
 		p := start(t, append([]string{"watch", server}, c.flags...)...)
 		testkit.Equal(t, watchLines(p, len(c.want)), c.want)
@@ -73,7 +78,7 @@ func TestWatchFlags(t *testing.T) {
 	testkit.Equal(t, ev.String(), "a: alive -> left (goodbye)")
 }
 
-func TestWatchPrintsOnlyTheNewsOfARestartedMonitor(t *testing.T) {
+func TestWatchPrintsTheChangesOfARestartedMonitorAndThenWhatElseDiffers(t *testing.T) {
 	before, first := watchMonitor(t, engine.Beat{ID: "gone"}, engine.Beat{ID: "left"}, engine.Beat{ID: "same"})
 	after, second := watchMonitor(t, engine.Beat{ID: "left", Goodbye: true}, engine.Beat{ID: "new"}, engine.Beat{ID: "same"})
 	after.Config().Clock.(*clocktest.Clock).Pause(time.Minute)
@@ -91,11 +96,12 @@ func TestWatchPrintsOnlyTheNewsOfARestartedMonitor(t *testing.T) {
 	watchLines(p, 3)
 	before.Close()
 
-	lines := watchLines(p, 7)
-	testkit.Contains(t, lines[3], "rev 4  source engine: blind (snapshot)")
-	testkit.Equal(t, lines[4:], []string{"rev 4  left: left (snapshot)", "rev 4  new: alive (snapshot)", "rev 4  gone: alive (forgotten)"})
+	lines := watchLines(p, 8)
+	testkit.Equal(t, lines[3:6], []string{"rev 1  left: left (goodbye)", "rev 2  new: alive (joined)", "rev 3  same: alive (joined)"})
+	testkit.Contains(t, lines[6], "rev 4  source engine: blind")
+	testkit.Equal(t, lines[7:], []string{"rev 4  gone: alive (forgotten)"})
 	testkit.Contains(t, p.stderr.String(), "the server ended the feed; trying again every 10ms\nvitals: connected\n",
-		"after revision 3; starting from a fresh snapshot at revision 4")
+		"catching up from a snapshot at revision 4")
 }
 
 func TestWatchFollowsServeWithItsToken(t *testing.T) {
@@ -114,4 +120,37 @@ func TestWatchFollowsServeWithItsToken(t *testing.T) {
 		testkit.Contains(t, p.stderr.String(), want)
 	}
 	testkit.Equal(t, monitor.stop(), 0) // a watcher does not hold it up
+}
+
+func TestWatchPrintsAFailureThatWasOverBeforeItReconnectedToARestartedMonitor(t *testing.T) {
+	t.Parallel()
+	dir := "--data-dir=" + t.TempDir()
+	first := startServe(t, dir, "--heartbeat-timeout-seconds=1h")
+	var target atomic.Pointer[url.URL]
+	route := func(m *process) {
+		u, err := url.Parse(m.url("HTTP"))
+		testkit.Must(t, err)
+		target.Store(u)
+	}
+	route(first)
+	proxy := &httputil.ReverseProxy{
+		Rewrite:  func(r *httputil.ProxyRequest) { r.SetURL(target.Load()) },
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	send := func(m *process, beats ...engine.Beat) {
+		testkit.Must(t, operator{t, m.url("HTTP")}.sender().Send(t.Context(), beats))
+	}
+	send(first, engine.Beat{ID: "job", Incarnation: 1, Seq: 1}, engine.Beat{ID: "same", Incarnation: 1, Seq: 1})
+	p := start(t, "watch", "--interval=0.01", watchServer(t, proxy))
+	watchLines(p, 2)
+	testkit.Equal(t, first.stop(), 0)
+
+	second := startServe(t, dir, "--heartbeat-timeout-seconds=1h")
+	send(second, engine.Beat{ID: "job", Incarnation: 1, Seq: 2, Goodbye: true, Error: "boom"})
+	send(second, engine.Beat{ID: "job", Incarnation: 2, Seq: 1})
+	route(second)
+	p.logged("catching up from a snapshot")
+	testkit.Equal(t, p.stop(), 0)
+	testkit.Contains(t, p.stdout.String(), `job: alive -> dead (failed) error "boom"`, "job: dead -> alive")
+	testkit.Equal(t, strings.Count(p.stdout.String(), "same:"), 1)
 }

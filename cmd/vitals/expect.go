@@ -1,0 +1,84 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/printable"
+)
+
+// A policyChange is the body of PUT /v1/streams/{id}. A nil field stays as it is.
+type policyChange struct {
+	IntervalMS *int64  `json:"interval_ms,omitzero"`
+	GraceMS    *int64  `json:"grace_ms,omitzero"`
+	Cron       *string `json:"cron,omitzero"`
+	TZ         *string `json:"tz,omitzero"`
+	Labels     labels  `json:"labels,omitzero"`
+}
+
+func expectCommand() *cobra.Command {
+	var (
+		c            client
+		change       policyChange
+		every, grace time.Duration
+		cron, tz     string
+	)
+	cmd := &cobra.Command{
+		Use:   "expect ID",
+		Short: "Have a monitor expect a worker, or a job that recurs",
+		Long: `Have a monitor expect a worker, or a job that recurs, and report it if it does not come.
+A flag that is given replaces the old value, and 0 or "" clears it. The rest stay.`,
+		Example: `  vitals expect billing-7
+  vitals expect nightly --every 1d --grace 1h --label owner=ops
+  vitals expect payroll --cron '30 2 * * MON-FRI' --tz Europe/Berlin`,
+		Args: needs("ID"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if every != 0 && cron != "" {
+				return errors.New("give --every or --cron, not both")
+			}
+			given := cmd.Flags().Changed
+			change.IntervalMS, change.GraceMS = only(given("every"), millis(every)), only(given("grace"), millis(grace))
+			change.Cron, change.TZ = only(given("cron"), cron), only(given("tz"), tz)
+			s, err := c.change(cmd.Context(), http.MethodPut, "v1/streams", args[0], change)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is %s, and expected%s\n", printable.Text(s.ID), s.State, expectation(s))
+			return err
+		},
+	}
+	f := cmd.Flags()
+	c.register(f, "http://"+defaultHTTP)
+	durationVar(f, &every, "every", "time from one run to the next, such as 1d")
+	f.StringVar(&cron, "cron", "", "when it runs, as a crontab's five `fields`")
+	f.StringVar(&tz, "tz", "", "time `zone` of --cron, such as Europe/Berlin (default UTC)")
+	durationVar(f, &grace, "grace", "how late a run may be before it is missed")
+	change.Labels.register(f)
+	return cmd
+}
+
+// only returns v if it was given, and otherwise nil.
+func only[T any](given bool, v T) *T {
+	if !given {
+		return nil
+	}
+	return &v
+}
+
+// expectation says back what the monitor has understood, so that a schedule in the
+// wrong zone is seen at once.
+func expectation(s engine.Stream) string {
+	text := ""
+	if policy := describePolicy(s.Policy); policy != "" {
+		text += " " + policy
+	}
+	if !s.Due.IsZero() {
+		text += "; next due " + localTime(s.Due)
+	}
+	return text
+}

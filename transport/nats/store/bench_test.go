@@ -43,18 +43,12 @@ func burst(b *testing.B, nc *nats.Conn, cfg Config, n int) (storing, opening tim
 	eng := testkit.Engine(b, engine.Config{Interval: time.Hour})
 	st, err := Open(b.Context(), nc, eng, cfg)
 	testkit.Must(b, err)
-	stream, err := st.bucket.(*bucket).js.Stream(b.Context(), st.bucket.(*bucket).stream.Name)
-	testkit.Must(b, err)
-
 	began := time.Now()
 	for i := range n {
 		testkit.Must(b, eng.Observe(engine.Beat{ID: fmt.Sprint("worker-", i), Incarnation: 1 << 52, Seq: 1, Interval: time.Second}))
 	}
-	for stream.CachedInfo().State.Msgs <= uint64(n) {
-		time.Sleep(5 * time.Millisecond)
+	for eng.Sync(b.Context(), "worker-0") != nil { // a million take longer than one call waits
 		testkit.Must(b, st.Err())
-		_, err := stream.Info(b.Context())
-		testkit.Must(b, err)
 	}
 	storing = time.Since(began)
 	if n > 100_000 {

@@ -8,45 +8,61 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
 )
 
 const (
 	// maxBatch is a server's default limit on an atomic batch, less the lease.
 	maxBatch = 999
+	// maxBatchBytes keeps a batch quick on a slow link.
+	maxBatchBytes = 512 << 10
+	// headerRoom is left in each message for its headers.
+	headerRoom = 400
 	// These keep one answer well below the client's limits on what is pending.
 	readBatch, readBytes = 30_000, 16 << 20
 	// readSingly is how long a read asks for one entry at a time.
 	readSingly = 50 * time.Millisecond
-	// operationHeader marks a deleted key.
+	// operationHeader marks a deleted key, as does the header of a server's own marker.
 	operationHeader = "KV-Operation"
 
 	// Server errors that the client has no name for.
+	codeAccountFull     jetstream.ErrorCode = 10002
 	codeUnavailable     jetstream.ErrorCode = 10008
+	codeServerFull      jetstream.ErrorCode = 10023
+	codeNotClustered    jetstream.ErrorCode = 10074
+	codeStoreFailed     jetstream.ErrorCode = 10077
 	codeBatchIncomplete jetstream.ErrorCode = 10176
+	codeBatchTooLarge   jetstream.ErrorCode = 10199
 )
 
 var (
 	// errLeaseChanged is a commit that the server refused because the lease had changed.
 	errLeaseChanged = errors.New("the lease has changed")
 	errLagging      = errors.New("the copy of the bucket that answered is out of date")
+	errRecreated    = errors.New("the bucket was gone, and has been created again")
 )
 
 // A bucket is a key-value bucket, used through its stream because the key-value
 // API can neither write several keys atomically nor read without a consumer.
 type bucket struct {
-	nc       *nats.Conn
-	js       jetstream.JetStream
-	stream   jetstream.StreamConfig
-	used     bool          // it had been written to when it was opened
-	prefix   string        // of each key's subject
-	patience time.Duration // for one answer
-	markers  time.Duration // how long a deletion stays visible
+	nc  *nats.Conn
+	js  jetstream.JetStream
+	cfg Config
+
+	stream string // its name
+	prefix string // of each key's subject
+	api    string // the start of the subjects of JetStream's API
+	route  string // what goes before a key's subject to reach another domain
+
+	batchSize atomic.Int64 // the most entries that the server has not refused
+	valueSize atomic.Int64 // the stream's limit on a message, if it is positive
 }
 
 // An entry is one key's value, which is nil if the key is deleted.
@@ -55,56 +71,61 @@ type entry struct {
 	value []byte
 }
 
-func openBucket(ctx context.Context, nc *nats.Conn, cfg Config) (*bucket, error) {
-	if nc == nil {
-		return nil, fmt.Errorf("%w: the NATS connection is nil", engine.ErrConfig)
+func newBucket(nc *nats.Conn, cfg Config) (b *bucket, err error) {
+	b = &bucket{nc: nc, cfg: cfg, stream: "KV_" + cfg.Bucket, prefix: "$KV." + cfg.Bucket + ".", api: jetstream.DefaultAPIPrefix}
+	b.batchSize.Store(maxBatch)
+	if cfg.Domain != "" {
+		b.api = "$JS." + cfg.Domain + ".API."
+		b.route = b.api
 	}
-	if strings.Trim(cfg.Bucket, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-") != "" || len(cfg.Bucket) > 128 {
-		return nil, fmt.Errorf("%w: Bucket must be at most 128 letters, digits, - and _", engine.ErrConfig)
-	}
-	js, err := jetstream.New(nc)
-	if err != nil {
-		return nil, err
-	}
-	stream, err := js.Stream(ctx, "KV_"+cfg.Bucket)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = createBucket(ctx, js, cfg)
-	}
-	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, jetstream.ErrJetStreamNotEnabled
-	} else if err != nil {
-		return nil, explain(nc, err)
-	}
-	b := &bucket{
-		nc: nc, js: js, stream: stream.CachedInfo().Config, prefix: "$KV." + cfg.Bucket + ".",
-		patience: cfg.patience(), markers: cfg.markerLife(), used: stream.CachedInfo().State.LastSeq > 0,
-	}
-	if b.stream.MaxAge != 0 || b.stream.MaxMsgsPerSubject != 1 || !b.stream.AllowDirect {
-		return nil, fmt.Errorf("%w: the bucket must have no TTL, a history of 1, and direct gets", engine.ErrConfig)
-	}
-	return b, nil
+	b.js, err = jetstream.NewWithAPIPrefix(nc, b.api)
+	return b, err
 }
 
-func createBucket(ctx context.Context, js jetstream.JetStream, cfg Config) (jetstream.Stream, error) {
-	copies := 1
-	if js.Conn().ConnectedClusterName() != "" {
-		copies = 3
+// open checks the bucket, which it creates if there is none.
+func (b *bucket) open(ctx context.Context) (*jetstream.StreamInfo, error) {
+	stream, err := b.js.Stream(ctx, b.stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if err = b.create(ctx, cmp.Or(b.cfg.Copies, 3)); err == nil {
+			stream, err = b.js.Stream(ctx, b.stream)
+		}
 	}
-	copies = cmp.Or(cfg.Copies, copies)
-	_, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: cfg.Bucket, Description: "vitals streams", Replicas: copies})
-	if err != nil && !errors.Is(err, jetstream.ErrBucketExists) { // another replica may be starting too
-		return nil, fmt.Errorf("create with %d copies: %w", copies, err)
+	if errors.Is(err, nats.ErrNoResponders) {
+		if err = jetstream.ErrJetStreamNotEnabled; b.cfg.Domain != "" {
+			err = fmt.Errorf("%w in the domain %s", err, b.cfg.Domain)
+		}
 	}
-	return js.Stream(ctx, "KV_"+cfg.Bucket)
+	if err != nil {
+		return nil, explain(b.nc, err)
+	}
+	info := stream.CachedInfo()
+	if info.Config.MaxAge != 0 || info.Config.MaxMsgsPerSubject != 1 || !info.Config.AllowDirect {
+		return nil, fmt.Errorf("%w: the bucket must have no TTL, a history of 1, and direct gets", engine.ErrConfig)
+	}
+	b.valueSize.Store(int64(info.Config.MaxMsgSize))
+	return info, nil
+}
+
+// create makes the bucket. Only the server can tell whether its JetStream is a cluster:
+// a lone leaf node names one too.
+func (b *bucket) create(ctx context.Context, copies int) error {
+	_, err := b.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: b.cfg.Bucket, Description: "vitals streams", Replicas: copies})
+	switch {
+	case codeOf(err) == codeNotClustered && b.cfg.Copies == 0 && copies > 1:
+		return b.create(ctx, 1)
+	case err != nil && !errors.Is(err, jetstream.ErrBucketExists): // another replica may be starting too
+		return fmt.Errorf("create with %d copies: %w", copies, err)
+	}
+	return nil
 }
 
 // enableBatches turns on what commit needs, which a bucket is not created with.
-func (b *bucket) enableBatches(ctx context.Context) error {
-	if b.stream.AllowAtomicPublish && b.stream.AllowMsgTTL {
+func (b *bucket) enableBatches(ctx context.Context, cfg jetstream.StreamConfig) error {
+	if cfg.AllowAtomicPublish && cfg.AllowMsgTTL {
 		return nil
 	}
-	b.stream.AllowAtomicPublish, b.stream.AllowMsgTTL = true, true
-	stream, err := b.js.UpdateStream(ctx, b.stream)
+	cfg.AllowAtomicPublish, cfg.AllowMsgTTL = true, true
+	stream, err := b.js.UpdateStream(ctx, cfg)
 	if err == nil && !stream.CachedInfo().Config.AllowAtomicPublish {
 		err = errors.New("the server ignored the setting")
 	}
@@ -112,6 +133,25 @@ func (b *bucket) enableBatches(ctx context.Context) error {
 		return fmt.Errorf("allow atomic batches, which need NATS 2.12 or later: %w", explain(b.nc, err))
 	}
 	return nil
+}
+
+// reopen makes the bucket fit for use again after JetStream has lost it, or part of it.
+func (b *bucket) reopen() error {
+	ctx, cancel := context.WithTimeout(context.Background(), b.cfg.patience())
+	defer cancel()
+	info, err := b.open(ctx)
+	if err != nil {
+		return err
+	}
+	return b.enableBatches(ctx, info.Config)
+}
+
+func (b *bucket) limits() storecore.Limits {
+	size := b.nc.MaxPayload()
+	if limit := b.valueSize.Load(); limit > 0 {
+		size = min(size, limit)
+	}
+	return storecore.Limits{Entries: int(b.batchSize.Load()), Bytes: maxBatchBytes, Value: max(int(size)-headerRoom, headerRoom)}
 }
 
 // load visits, in order, the entries written after the given sequence number. Any
@@ -141,11 +181,11 @@ func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit fu
 	if many {
 		query = fmt.Appendf(nil, `{"seq":%d,"next_by_subj":">","batch":%d,"max_bytes":%d}`, after+1, readBatch, readBytes)
 	}
-	if err := b.nc.PublishRequest("$JS.API.DIRECT.GET."+b.stream.Name, sub.Subject, query); err != nil {
+	if err := b.nc.PublishRequest(b.api+"DIRECT.GET."+b.stream, sub.Subject, query); err != nil {
 		return after, err
 	}
 	for previous := "0"; ctx.Err() == nil; {
-		msg, err := sub.NextMsg(b.patience)
+		msg, err := sub.NextMsg(b.cfg.patience())
 		if err != nil {
 			return after, err
 		}
@@ -164,7 +204,7 @@ func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit fu
 			return after, err
 		}
 		e := entry{key: strings.TrimPrefix(msg.Header.Get(jetstream.SubjectHeader), b.prefix)}
-		if msg.Header.Get(operationHeader) == "" {
+		if msg.Header.Get(operationHeader) == "" && msg.Header.Get(jetstream.MarkerReasonHeader) == "" {
 			e.value = append([]byte{}, msg.Data...)
 		}
 		if err := visit(e, after); err != nil || !many {
@@ -178,43 +218,59 @@ func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit fu
 // sequence number held, and returns its new one. That condition is the fence
 // against a deposed leader. It cannot go on each of many pipelined writes instead,
 // since a cluster allows only one in flight per subject that they depend on.
-func (b *bucket) commit(ctx context.Context, entries []entry, l lease, held uint64) (uint64, error) {
+func (b *bucket) commit(entries []entry, l lease, held uint64) (uint64, error) {
 	if !b.nc.IsConnected() {
 		return 0, nats.ErrDisconnected
 	}
-	ctx, cancel := context.WithTimeout(ctx, b.patience)
-	defer cancel()
-
-	batch := rand.Text()
-	message := func(i int, e entry) *nats.Msg {
-		msg := &nats.Msg{Subject: b.prefix + e.key, Data: e.value, Header: nats.Header{}}
-		if len(entries) > 0 {
-			msg.Header.Set("Nats-Batch-Id", batch)
-			msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		}
-		if e.value == nil {
-			msg.Header.Set(operationHeader, "DEL")
-			msg.Header.Set(jetstream.MsgTTLHeader, b.markers.String())
-		}
+	last, batch := b.message(entry{leaseKey, storecore.Encode(l)}), rand.Text()
+	place := func(msg *nats.Msg, i int) *nats.Msg {
+		msg.Header.Set("Nats-Batch-Id", batch)
+		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
 		return msg
 	}
 	for i, e := range entries {
-		if err := b.nc.PublishMsg(message(i, e)); err != nil {
+		if err := b.nc.PublishMsg(place(b.message(e), i)); err != nil {
 			return 0, err
 		}
 	}
-	last := message(len(entries), entry{leaseKey, encode(l)})
 	if len(entries) > 0 {
-		last.Header.Set("Nats-Batch-Commit", "1")
+		place(last, len(entries)).Header.Set("Nats-Batch-Commit", "1")
 	}
-	ack, err := b.js.PublishMsg(ctx, last, jetstream.WithExpectLastSequencePerSubject(held), jetstream.WithRetryAttempts(0))
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		switch api.ErrorCode {
-		case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
-			return 0, errLeaseChanged
-		case codeBatchIncomplete:
-			return 0, fmt.Errorf("JetStream could not keep a batch, as happens when its disk is full: %w", api)
-		}
+	seq, err := b.publish(last, jetstream.WithExpectLastSequencePerSubject(held))
+	if codeOf(err) == codeBatchTooLarge && len(entries) > 1 {
+		b.batchSize.Store(int64(len(entries) / 2))
+		return 0, storecore.ErrOverLimit
+	}
+	return seq, err
+}
+
+// remove deletes one key, if the lease is still at sequence number held. A full bucket
+// takes that, since it replaces a larger message, though it takes no batch.
+func (b *bucket) remove(key string, held uint64) error {
+	_, err := b.publish(b.message(entry{key: key}), jetstream.WithExpectLastSequenceForSubject(held, b.prefix+leaseKey))
+	return err
+}
+
+func (b *bucket) message(e entry) *nats.Msg {
+	msg := &nats.Msg{Subject: b.route + b.prefix + e.key, Data: e.value, Header: nats.Header{}}
+	if e.value == nil {
+		msg.Header.Set(operationHeader, "DEL")
+		msg.Header.Set(jetstream.MsgTTLHeader, b.cfg.markerLife().String())
+	}
+	return msg
+}
+
+func (b *bucket) publish(msg *nats.Msg, fence jetstream.PublishOpt) (uint64, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), b.cfg.patience())
+	defer cancel()
+	ack, err := b.js.PublishMsg(ctx, msg, fence, jetstream.WithRetryAttempts(0))
+	switch codeOf(err) {
+	case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+		return 0, errLeaseChanged
+	case codeAccountFull, codeServerFull, codeStoreFailed:
+		return 0, fmt.Errorf("%w: %w", storecore.ErrNoRoom, err)
+	case codeBatchIncomplete:
+		return 0, fmt.Errorf("JetStream could not keep a batch, as happens when its disk is full: %w", err)
 	}
 	if err != nil {
 		return 0, explain(b.nc, err)
@@ -225,28 +281,38 @@ func (b *bucket) commit(ctx context.Context, entries []entry, l lease, held uint
 // currentLease asks the stream's leader, whose answer is never out of date. Only
 // the older JetStream API can be told not to ask just any copy.
 func (b *bucket) currentLease() (l lease, seq uint64, err error) {
-	js, err := b.nc.JetStream(nats.MaxWait(b.patience))
+	js, err := b.nc.JetStream(nats.MaxWait(b.cfg.patience()), nats.APIPrefix(b.api))
 	if err != nil {
 		return l, 0, err
 	}
-	msg, err := js.GetLastMsg(b.stream.Name, b.prefix+leaseKey)
-	if errors.Is(err, nats.ErrMsgNotFound) {
+	msg, err := js.GetLastMsg(b.stream, b.prefix+leaseKey)
+	switch {
+	case errors.Is(err, nats.ErrMsgNotFound):
 		return l, 0, nil
-	}
-	if err != nil {
+	case errors.Is(err, nats.ErrStreamNotFound):
+		return l, 0, cmp.Or(b.reopen(), errRecreated)
+	case err != nil:
 		return l, 0, explain(b.nc, err)
+	case len(msg.Data) == 0: // an operator has deleted it
+		return l, msg.Sequence, nil
 	}
-	l, _ = decode[lease](msg.Data) // one that cannot be read is not ours
-	return l, msg.Sequence, nil
+	if l, err = storecore.Decode[lease](msg.Data); err != nil {
+		err = fmt.Errorf("%w: %w: key %q: %w", storecore.ErrDeposed, ErrUnreadable, leaseKey, err)
+	}
+	return l, msg.Sequence, err
+}
+
+func codeOf(err error) jetstream.ErrorCode {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.ErrorCode
+	}
+	return 0
 }
 
 // electing reports whether err is one that a cluster gives while it elects a leader.
 func electing(err error) bool {
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == codeUnavailable {
-		return true
-	}
-	return errors.Is(err, errLagging) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
-		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
+	return codeOf(err) == codeUnavailable || errors.Is(err, errLagging) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
 }
 
 // explain adds the likely cause to a timeout: a server does not answer what its
@@ -255,8 +321,13 @@ func explain(nc *nats.Conn, err error) error {
 	if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrTimeout) {
 		return err
 	}
-	if denial := nc.LastError(); errors.Is(denial, nats.ErrPermissionViolation) {
-		err = denial
+	return fmt.Errorf("no answer from JetStream: %w", cmp.Or(denial(nc), err))
+}
+
+// denial returns nc's last error if it is a refusal by the server's permissions.
+func denial(nc *nats.Conn) error {
+	if err := nc.LastError(); errors.Is(err, nats.ErrPermissionViolation) {
+		return err
 	}
-	return fmt.Errorf("no answer from JetStream: %w", err)
+	return nil
 }

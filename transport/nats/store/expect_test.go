@@ -2,11 +2,8 @@ package store
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
@@ -15,7 +12,7 @@ import (
 // settled waits until p, a follower, has read the ledger and the bucket as they are now.
 func (p *replica) settled(leader *replica) {
 	p.rig.Helper()
-	leader.news()
+	leader.News()
 	for _, from := range [][2]*replica{{leader, p}, {p, leader}} {
 		id := fmt.Sprint("marker ", time.Now().UnixNano())
 		testkit.Must(p.rig, from[0].Expect(id, engine.WithInterval(time.Hour)))
@@ -26,31 +23,28 @@ func (p *replica) settled(leader *replica) {
 func TestJobThatEndsBeforeItsExpectIsPassedOnDoesNotDie(t *testing.T) {
 	r := newRig(t)
 	a, b := r.pair()
-	testkit.Must(t, b.Expect("job", engine.WithInterval(time.Minute)))
+	testkit.Must(t, b.Expect("job", engine.WithGrace(time.Minute)))
 	beat(engine.Beat{ID: "job", Goodbye: true}, b, a)
 	b.settled(a)
-	r.clock.Advance(time.Hour / 2)
-	a.announced("job expected")
+	r.Clock.Advance(time.Hour / 2)
+	a.Announced("job expected")
 	st, _ := a.Stream("job")
-	testkit.Equal(t, []any{st.State, st.Expected, st.Declared}, []any{engine.Left, true, time.Minute})
+	testkit.Equal(t, []any{st.State, st.Expected, st.Policy.Grace}, []any{engine.Left, true, time.Minute})
 }
 
 func TestJobThatEndsWhileItsExpectIsCutOffDoesNotDie(t *testing.T) {
 	r := newRig(t)
 	a := r.start("a")
-	proxy := testkit.NewProxy(t, strings.TrimPrefix(r.srv.URL(), "nats://"))
-	nc, err := nats.Connect(proxy.Addr())
-	testkit.Must(t, err)
-	b := r.startOn(nc, r.engine(engine.Config{}), Config{Name: "b"})
+	b, proxy := r.startBehind("b")
 
 	proxy.Cut()
 	testkit.Must(t, b.Expect("job"))
-	r.clock.Advance(10 * time.Second)
+	r.Clock.Advance(10 * time.Second)
 	beat(engine.Beat{ID: "job", Goodbye: true}, a)
 	proxy.Heal()
 	b.settled(a)
-	r.clock.Advance(time.Minute)
-	a.announced("job expected")
+	r.Clock.Advance(time.Minute)
+	a.Announced("job expected")
 }
 
 func TestExpectIsPassedOnThoughTheLastGoodbyeIsNotYetStored(t *testing.T) {
@@ -59,17 +53,15 @@ func TestExpectIsPassedOnThoughTheLastGoodbyeIsNotYetStored(t *testing.T) {
 	testkit.Must(t, a.Expect("job"))
 	b.settled(a)
 
-	func() {
-		a.mu.Lock() // holds up Announce, and so the storing
-		defer a.mu.Unlock()
-		r.clock.Advance(time.Second)
+	a.Held(func() {
+		r.Clock.Advance(time.Second)
 		beat(engine.Beat{ID: "job", Goodbye: true}, a, b)
 		testkit.Must(t, b.Expect("job"))
 		testkit.Must(t, b.Expect("marker last"))
 		testkit.Eventually(t, "the calls are passed on", func() bool { _, ok := a.Stream("marker last"); return ok })
-	}()
-	r.clock.Advance(time.Minute)
-	a.announced("job goodbye", "job expected", "job timeout")
+	})
+	r.Clock.Advance(time.Minute)
+	a.Announced("job goodbye", "job expected", "job timeout")
 }
 
 func TestExpectDuringAGapIsNotLostIfTheJobNeverComes(t *testing.T) {
@@ -79,11 +71,11 @@ func TestExpectDuringAGapIsNotLostIfTheJobNeverComes(t *testing.T) {
 	beat(engine.Beat{ID: "job", Goodbye: true}, a, b)
 	b.settled(a)
 	r.stored("job", engine.Left)
-	a.kill()
-	r.clock.Advance(time.Second)
+	a.Kill()
+	r.Clock.Advance(time.Second)
 	testkit.Must(t, b.Expect("job"))
-	r.clock.Advance(20 * time.Second)
-	b.announced("job expected", "job timeout")
+	r.Clock.Advance(20 * time.Second)
+	b.Announced("job expected", "job timeout")
 }
 
 func TestTakeoverKeepsAJobThatWasExpectedAgain(t *testing.T) {
@@ -92,36 +84,35 @@ func TestTakeoverKeepsAJobThatWasExpectedAgain(t *testing.T) {
 	beat(engine.Beat{ID: "failed", Goodbye: true, Error: "disk"}, a, b)
 	beat(engine.Beat{ID: "left", Goodbye: true}, a)
 	testkit.Must(t, a.Expect("left"))
-	r.clock.Advance(time.Millisecond) // the follower hears the same goodbye a little later
+	r.Clock.Advance(time.Millisecond) // the follower hears the same goodbye a little later
 	beat(engine.Beat{ID: "left", Goodbye: true}, b)
-	a.news()
+	a.News()
 	r.stored("failed", engine.Dead)
 
-	a.mu.Lock() // holds up Announce, so that the follower never sees the deletion
-	beat(engine.Beat{ID: "marker held", Goodbye: true}, a)
-	a.Forget("failed")
-	testkit.Must(t, a.Expect("failed"))
-	a.mu.Unlock()
+	a.Held(func() { // so that the follower never sees the deletion
+		a.Forget("failed")
+		testkit.Must(t, a.Expect("failed"))
+	})
 	b.settled(a)
 	r.renewed(10) // the leader has had time to store all that it heard
-	a.stop()
+	a.Stop()
 
-	b.announced()
-	r.clock.Advance(time.Minute)
-	testkit.Equal(t, len(b.news()), 2)
+	b.Announced()
+	r.Clock.Advance(time.Minute)
+	testkit.Equal(t, len(b.News()), 2)
 }
 
 func TestFollowerPassesOnItsLastCallsAsItCloses(t *testing.T) {
 	r := newRig(t)
-	a := r.startOn(r.srv.Connect(), r.engine(engine.Config{}), Config{Name: "a", Lease: time.Hour})
+	a := r.startOn(r.srv.Connect(), r.Engine(engine.Config{}), Config{Name: "a", Lease: time.Hour})
 	b := r.start("b")
 	testkit.Must(t, b.Expect("job"))
-	b.stop()
-	a.announced("job expected")
+	b.Stop()
+	a.Announced("job expected")
 	r.stored("job", engine.Pending)
 
 	b = r.start("b")
-	a.kill()
+	a.Kill()
 	b.Forget("job")
 	testkit.Contains(t, fmt.Sprint(b.store.Close()), "not stored")
 }

@@ -4,15 +4,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore/storetest"
 	"github.com/vitals/vitals/internal/testkit"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
 	"github.com/vitals/vitals/transport/nats/natstest"
@@ -22,21 +22,21 @@ func TestNewLeaderAnnouncesWhatTheOldOneMissed(t *testing.T) {
 	r := newRig(t)
 	a, b := r.pair()
 	beat(engine.Beat{ID: "long dead"}, a, b)
-	r.clock.Advance(16 * time.Second)
+	r.Clock.Advance(16 * time.Second)
 	for _, id := range []string{"dies", "comes back", "restarts"} {
 		beat(engine.Beat{ID: id, Incarnation: 1}, a, b)
 		r.stored(id, engine.Alive)
-		r.clock.Advance(time.Second)
+		r.Clock.Advance(time.Second)
 	}
-	old := a.news()
-	testkit.Equal(t, len(b.events), 0)
+	old := a.News()
+	testkit.Equal(t, len(b.Attempts()), 0)
 
-	a.kill()
+	a.Kill()
 	beat(engine.Beat{ID: "restarts", Incarnation: 2}, b)
-	r.clock.Advance(14500 * time.Millisecond)
+	r.Clock.Advance(14500 * time.Millisecond)
 	beat(engine.Beat{ID: "comes back", Incarnation: 1}, b)
 	beat(engine.Beat{ID: "new"}, b)
-	events := b.announced("restarts restarted", "dies timeout", "comes back timeout", "comes back revived", "new joined")
+	events := b.Announced("restarts restarted", "dies timeout", "comes back timeout", "comes back revived", "new joined")
 	testkit.Equal(t, events[0].Replaced, 1)
 	testkit.Equal(t, events[1].String(), "dies: alive -> dead (timeout)")
 	testkit.Equal(t, events[0].Rev > old[len(old)-1].Rev, true)
@@ -47,21 +47,21 @@ func TestRepeatedEventHasTheSameID(t *testing.T) {
 	a, b := r.pair()
 	beat(engine.Beat{ID: "w"}, a, b)
 	r.stored("w", engine.Alive)
-	joined := a.announced("w joined")[0]
+	joined := a.Announced("w joined")[0]
 
-	a.mu.Lock()
-	a.refuse = errors.New("killed between announcing and storing")
-	a.mu.Unlock()
-	r.clock.Advance(16 * time.Second)
-	testkit.Eventually(t, "the death is announced", func() bool { return a.store.Err() != nil })
-	a.kill()
-	first := a.events[len(a.events)-1]
-	testkit.Equal(t, b.announced("w timeout")[0].ID, first.ID)
+	a.Stored("w")
+	a.nc.Close()
+	r.Clock.Advance(16 * time.Second)
+	testkit.Eventually(t, "the death is announced", func() bool { return slices.Contains(storetest.Brief(a.Attempts()), "w timeout") })
+	a.Kill()
+	attempts := a.Attempts()
+	first := attempts[len(attempts)-1]
+	testkit.Equal(t, b.Announced("w timeout")[0].ID, first.ID)
 
 	beat(engine.Beat{ID: "w"}, b)
-	r.clock.Advance(time.Minute)
+	r.Clock.Advance(time.Minute)
 	ids := map[string]bool{joined.ID: true, first.ID: true}
-	for _, ev := range b.announced("w revived", "w timeout") {
+	for _, ev := range b.Announced("w revived", "w timeout") {
 		ids[ev.ID] = true
 	}
 	testkit.Equal(t, len(ids), 4)
@@ -74,7 +74,7 @@ func TestFollowerThatMissedBeatsAnnouncesNothingFalse(t *testing.T) {
 		beat(engine.Beat{ID: id, Incarnation: 1, Seq: 1, Progress: 1}, a, b)
 	}
 	// Only the leader hears these.
-	r.clock.Advance(time.Second)
+	r.Clock.Advance(time.Second)
 	beat(engine.Beat{ID: "left", Incarnation: 1, Seq: 2, Goodbye: true}, a)
 	beat(engine.Beat{ID: "restarted", Incarnation: 2, Seq: 1}, a)
 	for seq := range uint64(4) {
@@ -83,23 +83,23 @@ func TestFollowerThatMissedBeatsAnnouncesNothingFalse(t *testing.T) {
 		if seq == 2 {
 			beat(engine.Beat{ID: "hung", Incarnation: 1, Seq: 2 + seq, Progress: 2}, b)
 		}
-		r.clock.Advance(5 * time.Second)
+		r.Clock.Advance(5 * time.Second)
 	}
 	beat(engine.Beat{ID: "revived", Incarnation: 1, Seq: 9}, a)
 	beat(engine.Beat{ID: "never heard"}, a)
 	// The follower has counted too few beats to call this one stuck.
 	beat(engine.Beat{ID: "hung", Incarnation: 1, Seq: 9, Progress: 2}, a, b)
-	a.stop()
+	a.Stop()
 
-	b.announced()
+	b.Announced()
 	for id, state := range map[string]engine.State{
 		"left": engine.Left, "revived": engine.Alive, "hung": engine.Stuck, "restarted": engine.Alive, "never heard": engine.Alive,
 	} {
 		st, _ := b.Stream(id)
 		testkit.Equal(t, id+" "+st.State.String(), id+" "+state.String())
 	}
-	r.clock.Advance(time.Minute)
-	deaths := b.news()
+	r.Clock.Advance(time.Minute)
+	deaths := b.News()[1:] // after the mass silence
 	testkit.Equal(t, len(deaths), 4)
 	for _, ev := range deaths {
 		testkit.Equal(t, ev.To, engine.Dead)
@@ -110,17 +110,17 @@ func TestFollowerThatHasJustStartedLosesNoDeath(t *testing.T) {
 	r := newRig(t)
 	a := r.start("a")
 	beat(engine.Beat{ID: "before"}, a)
-	r.clock.Advance(10 * time.Second)
+	r.Clock.Advance(10 * time.Second)
 	beat(engine.Beat{ID: "after"}, a)
 	r.stored("after", engine.Alive)
 	b := r.start("b")
-	r.clock.Advance(6 * time.Second)
+	r.Clock.Advance(6 * time.Second)
 	r.stored("before", engine.Dead)
-	a.kill()
+	a.Kill()
 
-	b.announced()
-	r.clock.Advance(time.Minute)
-	b.announced("after timeout")
+	b.Announced()
+	r.Clock.Advance(time.Minute)
+	b.Announced("after timeout")
 }
 
 func TestMassSilenceInTheGapComesBeforeItsDeaths(t *testing.T) {
@@ -133,9 +133,9 @@ func TestMassSilenceInTheGapComesBeforeItsDeaths(t *testing.T) {
 		r.stored(id, engine.Alive)
 		want = append(want, id+" timeout")
 	}
-	a.kill()
-	r.clock.Advance(16 * time.Second)
-	b.announced(want...)
+	a.Kill()
+	r.Clock.Advance(16 * time.Second)
+	b.Announced(want...)
 }
 
 func TestExpectAndForgetOnEitherReplicaReachBoth(t *testing.T) {
@@ -146,30 +146,27 @@ func TestExpectAndForgetOnEitherReplicaReachBoth(t *testing.T) {
 		testkit.Must(t, here.Expect("job", engine.WithInterval(time.Hour)))
 		testkit.Eventually(t, "both expect it", func() bool {
 			st, _ := there.Stream("job")
-			return st.Expected && st.Interval == time.Hour
+			return st.Expected && st.Policy.Interval == time.Hour
 		})
 		r.stored("job", engine.Pending)
 		here.Forget("job")
 		testkit.Eventually(t, "both forget it", func() bool { return len(there.Streams()) == 0 })
 		r.stored("job", 0)
-		a.announced("job expected", "job forgotten")
+		a.Announced("job expected", "job forgotten")
 	}
 
 	// With no leader to tell, they wait for the takeover.
 	testkit.Must(t, a.Expect("retired"))
 	testkit.Eventually(t, "both expect it", func() bool { _, ok := b.Stream("retired"); return ok })
-	a.kill()
+	a.Kill()
 	b.Forget("retired")
 	testkit.Must(t, b.Expect("hired"))
-	b.announced("retired forgotten", "hired expected")
+	b.Announced("retired forgotten", "hired expected")
 }
 
 func TestDeposedLeaderCannotWrite(t *testing.T) {
 	r := newRig(t)
-	proxy := testkit.NewProxy(t, strings.TrimPrefix(r.srv.URL(), "nats://"))
-	nc, err := nats.Connect(proxy.Addr())
-	testkit.Must(t, err)
-	a := r.startOn(nc, r.engine(engine.Config{}), Config{Name: "a"})
+	a, proxy := r.startBehind("a")
 	b := r.start("b")
 	beat(engine.Beat{ID: "w"}, a, b)
 	r.stored("w", engine.Alive)
@@ -177,12 +174,12 @@ func TestDeposedLeaderCannotWrite(t *testing.T) {
 	proxy.Cut()
 	beat(engine.Beat{ID: "w", Goodbye: true}, a)
 	testkit.Must(t, a.Expect("job"))
-	b.lead()
+	b.Lead()
 	proxy.Heal() // delivers the writes that were held back
 	testkit.Eventually(t, "the old leader follows", func() bool { return !a.store.Leading() })
 	r.stored("job", engine.Pending) // passed on, since it could not be stored
 	r.stored("w", engine.Alive)
-	b.announced("job expected")
+	b.Announced("job expected")
 }
 
 func TestReplicasThatStartTogetherElectOneLeader(t *testing.T) {
@@ -190,7 +187,7 @@ func TestReplicasThatStartTogetherElectOneLeader(t *testing.T) {
 	stores, errs := make([]*Store, 4), make([]error, 4)
 	var wg sync.WaitGroup
 	for i := range stores {
-		nc, eng := r.srv.Connect(), r.engine(engine.Config{})
+		nc, eng := r.srv.Connect(), r.Engine(engine.Config{})
 		wg.Go(func() {
 			stores[i], errs[i] = Open(t.Context(), nc, eng, Config{Name: fmt.Sprint(i), Lease: time.Minute})
 		})
@@ -210,21 +207,21 @@ func TestReplicasThatStartTogetherElectOneLeader(t *testing.T) {
 func TestFailoverOnACluster(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.StartCluster(t, 3, natstest.JetStream)
-	r := &rig{t, cluster[0], cluster.Connect(), clocktest.New()}
+	r := rigOn(t, cluster[0], cluster.Connect())
 	cfg := Config{Name: "a", Lease: 5 * time.Second}
-	a := r.startOn(cluster[1].Connect(), r.engine(engine.Config{}), cfg)
+	a := r.startOn(cluster[1].Connect(), r.Engine(engine.Config{}), cfg)
 	cfg.Name = "b"
-	b := r.startOn(cluster[2].Connect(), r.engine(engine.Config{}), cfg)
-	testkit.Equal(t, a.store.bucket.(*bucket).stream.Replicas, 3)
+	b := r.startOn(cluster[2].Connect(), r.Engine(engine.Config{}), cfg)
+	testkit.Equal(t, r.stream().CachedInfo().Config.Replicas, 3)
 
 	const n = maxBatch + 100
 	for i := range n {
 		beat(engine.Beat{ID: fmt.Sprint("w", i)}, a)
 	}
-	a.stop()
-	b.announced()
+	a.Stop()
+	b.Announced()
 	testkit.Equal(t, len(b.Streams()), n)
-	_, err := a.store.bucket.commit(t.Context(), []entry{{key: streamKey("w0")}}, lease{}, a.store.mirror.leaseSeq)
+	_, err := a.store.backend.bucket.commit([]entry{{key: streamKey("w0")}}, lease{}, a.store.backend.leaseSeq)
 	testkit.ErrorIs(t, err, errLeaseChanged)
 	r.stored("w0", engine.Alive)
 }
@@ -234,8 +231,8 @@ func TestPublishSendsIDsAndNewsOfASourceOnce(t *testing.T) {
 	sub, err := r.nc.SubscribeSync("vitals.event.>")
 	testkit.Must(t, err)
 	publish := Publish(r.nc, vitalsnats.Config{})
-	blind := Event{engine.Event{Cause: engine.CauseBlind, Source: "nats"}, "1"}
-	death := Event{engine.Event{To: engine.Dead, Stream: engine.Stream{ID: "a.b/c", State: engine.Dead}}, "2"}
+	blind := Event{Event: engine.Event{Cause: engine.CauseBlind, Source: "nats"}, ID: "1"}
+	death := Event{Event: engine.Event{To: engine.Dead, Stream: engine.Stream{ID: "a.b/c", State: engine.Dead}}, ID: "2"}
 	testkit.Must(t, publish(t.Context(), []Event{blind}))
 	testkit.Must(t, publish(t.Context(), []Event{blind, death}))
 
@@ -257,38 +254,38 @@ func TestRollingRestartDoesNotHideALongSilence(t *testing.T) {
 	beat(engine.Beat{ID: "dies", Interval: time.Minute}, a)
 	beat(engine.Beat{ID: "lives", Interval: time.Minute}, a)
 	r.stored("lives", engine.Alive)
-	r.clock.Advance(150 * time.Second)
+	r.Clock.Advance(150 * time.Second)
 	b := r.start("b")
 	beat(engine.Beat{ID: "lives"}, b) // too late for a to hear
-	a.stop()
-	b.announced()
-	r.clock.Advance(time.Minute)
-	b.announced("dies timeout")
+	a.Stop()
+	b.Announced()
+	r.Clock.Advance(time.Minute)
+	b.Announced("dies timeout")
 }
 
 func TestStreamThatLeftCanBeExpectedAgainOnEitherReplica(t *testing.T) {
 	r := newRig(t)
 	a, b := r.pair()
 	testkit.Must(t, a.Expect("job"))
-	a.announced("job expected")
+	a.Announced("job expected")
 	for _, here := range []*replica{a, b} {
 		testkit.Eventually(t, "both wait for it", func() bool {
 			onA, _ := a.Stream("job")
 			onB, _ := b.Stream("job")
 			return onA.State == engine.Pending && onB.State == engine.Pending
 		})
-		r.clock.Advance(time.Second)
+		r.Clock.Advance(time.Second)
 		beat(engine.Beat{ID: "job", Goodbye: true}, a, b)
 		r.stored("job", engine.Left)
-		r.clock.Advance(time.Second)
+		r.Clock.Advance(time.Second)
 		testkit.Must(t, here.Expect("job"))
 		r.stored("job", engine.Pending)
-		a.announced("job goodbye", "job expected")
+		a.Announced("job goodbye", "job expected")
 	}
-	a.kill()
-	b.announced()
-	r.clock.Advance(time.Minute)
-	b.announced("job timeout")
+	a.Kill()
+	b.Announced()
+	r.Clock.Advance(time.Minute)
+	b.Announced("job timeout")
 }
 
 func TestDeathAndReturnThatTheLeaderCouldNotAnnounceAreNotLost(t *testing.T) {
@@ -296,26 +293,22 @@ func TestDeathAndReturnThatTheLeaderCouldNotAnnounceAreNotLost(t *testing.T) {
 	a, b := r.pair()
 	beat(engine.Beat{ID: "w"}, a, b)
 	r.stored("w", engine.Alive)
-	a.mu.Lock()
-	a.refuse = errors.New("pager is down")
-	a.mu.Unlock()
+	a.Refuse(errors.New("pager is down"))
 
-	r.clock.Advance(16 * time.Second)
+	r.Clock.Advance(16 * time.Second)
 	beat(engine.Beat{ID: "w"}, a, b)
 	r.renewed(10) // it goes on leading for two leases
-	a.kill()
-	b.announced("w timeout", "w revived")
+	a.Kill()
+	b.Announced("w timeout", "w revived")
 }
 
-func TestTakeoverThatCannotAnnounceLeavesTheStoreReadable(t *testing.T) {
+func TestTakeoverThatCannotAnnounceLeavesItsEventsToTheNext(t *testing.T) {
 	r := newRig(t)
 	a, b := r.pair()
-	b.mu.Lock()
-	b.refuse = errors.New("pager is down")
-	b.mu.Unlock()
+	b.Refuse(errors.New("pager is down"))
 	beat(engine.Beat{ID: "new"}, b)
-	a.stop()
-	b.lead()
-	testkit.ErrorIs(t, b.store.Close(), b.refuse)
-	r.start("c")
+	a.Stop()
+	b.Lead()
+	b.Stop()
+	r.start("c").Announced("new joined")
 }

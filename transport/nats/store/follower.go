@@ -1,198 +1,267 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
 )
 
-// An observation is a verdict that a follower reached, and when it read of it.
+// A follower is what a replica keeps while another leads.
+type follower struct {
+	ledger  *engine.Reader
+	orders  map[string]orders // as of the last event read, of the streams that have any
+	changed map[string]bool   // streams whose records have changes that are yet to be adopted
+	pending []order           // yet to be stored by the leader
+	recent  []observation     // what the leader may have missed
+
+	// adopted has the streams as they were just adopted, and zero if they were forgotten.
+	// Their events must not go back to the leader as orders.
+	adopted map[string]engine.Stream
+
+	failed     time.Time // when the bucket last failed
+	blindSince time.Time // since when this replica has heard what the leader cannot
+}
+
+// An observation is an event of a follower's engine, and when it was read.
 type observation struct {
-	stream engine.Stream
+	engine.Event
 	at     time.Time
+	passed bool // the leader has been told of it
 }
 
-// A request passes an Expect or a Forget from a follower to the leader.
-type request struct {
-	record
-	Forget bool `json:"forget,omitzero"`
+func newFollower(eng *engine.Engine, afterRev uint64) follower {
+	return follower{
+		ledger: eng.NewReader(engine.ReaderConfig{SinceRev: &afterRev}),
+		orders: map[string]orders{}, changed: map[string]bool{},
+	}
 }
 
-func (s *Store) requestSubject() string { return "_VITALS." + s.cfg.Bucket }
+// takeRecent empties the recent events, and returns those up to a revision.
+func (f *follower) takeRecent(rev uint64) (events []engine.Event) {
+	for _, o := range f.recent {
+		if o.Rev <= rev {
+			events = append(events, o.Event)
+		}
+	}
+	f.recent = nil
+	return events
+}
 
-// follow returns a term once it has won the lease, or nil when ctx ends or the
-// engine proves to be closed.
-func (s *Store) follow(ctx context.Context) (t *term) {
-	var outage time.Time // when the store last failed
-	for t == nil && sleep(ctx, s.cfg.period()) {
-		err := s.refresh(ctx)
-		switch {
-		case err != nil:
-			outage = time.Now()
-		case s.mirror.lease.Holder == "":
-			t, err = s.takeOver(ctx)
-		case s.mirror.lapsed():
-			// A copy can answer reads in an outage, but nobody can renew a lease.
-			// So the holder gets its chance afterwards.
-			if _, _, err = s.bucket.currentLease(); err != nil {
-				outage = time.Now()
-			} else if time.Since(outage) > max(s.cfg.Lease, s.cfg.patience()+s.cfg.period()) {
-				t, err = s.takeOver(ctx)
-			}
-		default:
-			err = s.forward(ctx, s.cfg.period()) // a leader that is silent must not delay its replacement
+// stepDown makes a follower of a leader that had stored the ledger up to rev. It passes
+// on the orders that came after that.
+func (s *Store) stepDown(rev uint64) {
+	s.follower, s.backend.stale = newFollower(s.eng, rev), true
+	_ = s.backend.Scan(storecore.Streams, func(id string, _ []byte) error { // a mirror does not fail
+		r := s.core.Record(id)
+		s.follower.hold(&r.Stream)
+		return nil
+	})
+}
+
+// follow returns a term once it has won the lease, or nil when ctx ends or the engine
+// proves to be closed.
+func (s *Store) follow(ctx context.Context) (t *storecore.Term) {
+	written := make(chan struct{}, 1)
+	news, _ := s.nc.Subscribe(s.cfg.subject(), func(msg *nats.Msg) { // both calls fail only on a closed connection
+		if msg.Reply == "" && len(written) == 0 {
+			written <- struct{}{}
+		}
+	})
+	defer func() { _ = news.Unsubscribe() }()
+
+	for t == nil {
+		var waiters []*waiter
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(s.cfg.period()):
+		case <-written:
+		case w := <-s.syncs:
+			waiters = s.gather(w)
+		}
+		var err error
+		t, err = s.step(ctx, waiters)
+		if errors.Is(err, storecore.ErrDeposed) || ctx.Err() != nil {
+			err = nil // another replica was quicker
+		}
+		for _, w := range waiters {
+			w.answer(cmp.Or(err, errors.New("the lease is passing to another replica")))
 		}
 		if errors.Is(err, engine.ErrClosed) {
-			break
+			return nil
 		}
-		if !errors.Is(err, errLeaseChanged) && ctx.Err() == nil {
-			s.storing.set(err)
-		}
+		s.core.Storing.Set(err)
 	}
 	return t
 }
 
-// refresh catches up with the bucket and the ledger, and repeats here the calls
-// of Expect and Forget that the leader has stored.
-func (s *Store) refresh(ctx context.Context) error {
-	first, touched := s.mirror.records == nil, map[string]bool{}
-	err := s.mirror.update(ctx, s.bucket, s.cfg.markerLife(), touched)
-	s.readLedger(nil)
-	if first {
-		return err // restore is about to bring all of it
+// step catches up with the bucket and the ledger. It then takes over if it should, and
+// otherwise passes its orders on.
+func (s *Store) step(ctx context.Context, waiters []*waiter) (*storecore.Term, error) {
+	f, b := &s.follower, s.backend
+	err := b.update(ctx, b.bucket, false, f.changed)
+	s.readLedger()
+	busy := map[string]bool{}
+	for _, o := range f.pending {
+		busy[o.ID] = true
 	}
-	for _, req := range s.pending {
-		delete(touched, req.ID)
+	s.adopt(func(id string) bool { return !busy[id] })
+
+	if errors.Is(err, nats.ErrNoResponders) || err == nil && b.lapsed() {
+		// This finds a bucket that is gone. And a copy can answer reads in an outage, but
+		// nobody can renew a lease, so the holder gets its chance afterwards.
+		_, _, unreachable := b.bucket.currentLease()
+		err = cmp.Or(unreachable, err)
 	}
-	repeated := map[string]bool{}
-	for id := range touched {
-		r := s.mirror.get(id)
-		held, _ := s.eng.Stream(id)
-		switch {
-		case !s.cfg.Keep(id):
-		case !s.mirror.has(id):
-			s.eng.Forget(id)
-		case held.State == engine.Left:
-			// Expect would have it beat again, which is right only if the leader's did.
-			if r.State == engine.Pending && !supersedes(held, r.stream()) {
-				repeated[id] = s.expect(r) == nil
-			}
-		case r.Expected && r.State != engine.Left && !r.sameSettings(held):
-			repeated[id] = s.expect(r, engine.StayLeft()) == nil // what a full table refuses now, a takeover tries again
-		}
+	switch {
+	case err != nil:
+		f.failed = time.Now()
+		return nil, err
+	case b.lease.Holder == "", s.hearsMore(),
+		b.lapsed() && time.Since(f.failed) > max(s.cfg.Lease, s.cfg.patience()+s.cfg.period()):
+		return s.takeOver()
 	}
-	s.readLedger(repeated) // now, while those calls agree with the mirror, so that none is sent back
-	return err
+	return nil, s.forward(ctx, s.cfg.Lease/2, waiters) // a leader that is silent must not delay its replacement for long
 }
 
-func (s *Store) expect(r record, opts ...engine.ExpectOption) error {
-	return s.eng.Expect(r.ID, append(opts, engine.WithInterval(r.Declared), engine.WithLabels(r.Labels))...)
+// hearsMore reports whether this replica has, for a whole lease, heard through all its
+// sources while the leader was blind to one of them. The wait is for an outage that
+// they shared, and whose end they see at different times.
+func (s *Store) hearsMore() bool {
+	f, sight := &s.follower, s.eng.Sight()
+	more := !slices.ContainsFunc(sight, func(v engine.Sight) bool { return v.Blind }) &&
+		slices.ContainsFunc(sight, func(v engine.Sight) bool { return slices.Contains(s.backend.lease.Blind, v.Source) })
+	if !more {
+		f.blindSince = time.Time{}
+	} else if f.blindSince.IsZero() {
+		f.blindSince = time.Now()
+	}
+	return more && time.Since(f.blindSince) > s.cfg.Lease
+}
+
+// adopt repeats here the orders that the leader has stored, for the changed streams that
+// are ready.
+func (s *Store) adopt(ready func(id string) bool) {
+	f := &s.follower
+	f.adopted = map[string]engine.Stream{}
+	for id := range f.changed {
+		if !ready(id) {
+			continue
+		}
+		delete(f.changed, id)
+		stored := s.core.Record(id).Stream
+		held, known := s.eng.Stream(id)
+		// Expect has a stream beat again, which is right only if the leader's did.
+		awaited := held.State == engine.Left && stored.State == engine.Pending && !storecore.Supersedes(held, stored)
+		switch {
+		case !s.core.Keeps(id), !known && (!stored.Expected || stored.State == engine.Left):
+		case stored.State == 0:
+			f.adopted[id] = stored
+			s.eng.Forget(id)
+		case awaited || !storecore.SameOrders(&stored, &held):
+			// What a full table refuses now, a takeover tries again.
+			if f.adopted[id] = stored; s.eng.AdoptPolicy(stored) == nil && awaited {
+				_ = s.eng.Expect(id)
+			}
+		}
+	}
+	s.readLedger()
+	f.adopted = nil
 }
 
 // readLedger takes from the engine's new events what the leader may not know.
-// Repeated has the streams whose Expect came from the leader.
-func (s *Store) readLedger(repeated map[string]bool) {
-	for update, err := s.ledger.Next(noWait); err == nil; update, err = s.ledger.Next(noWait) {
-		if update.Snapshot != nil {
-			for st := range update.Snapshot.Streams {
-				if st.Expected {
-					s.remember(engine.Event{Cause: engine.CauseExpected, Stream: st}, false)
-				}
-			}
+func (s *Store) readLedger() {
+	f := &s.follower
+	for end, rev := s.eng.Rev(), uint64(0); rev < end; {
+		update, err := f.ledger.Next(storecore.NoWait)
+		if err != nil {
+			break
+		}
+		if snap := update.Snapshot; snap != nil {
+			s.readSnapshot(snap)
+			rev = snap.Rev
 		}
 		for _, ev := range update.Events {
-			s.remember(ev, repeated[ev.Stream.ID])
-		}
-	}
-
-	// A leader that had nothing left to store, a lease after a verdict, has stored it.
-	settled := s.mirror.caughtUp.Add(-s.cfg.Lease)
-	n, _ := slices.BinarySearchFunc(s.recent, settled, func(o observation, t time.Time) int { return o.at.Compare(t) })
-	s.recent = slices.Delete(s.recent, 0, max(n, len(s.recent)-s.eng.Config().LedgerSize))
-}
-
-func (s *Store) remember(ev engine.Event, repeated bool) {
-	st := ev.Stream
-	if st.ID == "" || !s.cfg.Keep(st.ID) {
-		return
-	}
-	queued := func() bool { return slices.ContainsFunc(s.pending, func(r request) bool { return r.ID == st.ID }) }
-	switch {
-	case ev.Cause == engine.CauseExpected:
-		// The mirror cannot tell whether the leader awaits this run or the one before.
-		awaited := ev.To == engine.Pending && !repeated
-		if awaited || !s.mirror.get(st.ID).sameSettings(st) || queued() {
-			s.pending = append(s.pending, request{record: recordOf(st, "")})
-		}
-		if awaited {
-			s.recent = append(s.recent, observation{st, time.Now()})
-		}
-	case ev.Cause == engine.CauseForgotten:
-		s.recent = slices.DeleteFunc(s.recent, func(o observation) bool { return o.stream.ID == st.ID })
-		// What the engine forgets by itself is for the leader's engine to decide.
-		if !ev.Evicted && (s.mirror.has(st.ID) || queued()) {
-			s.pending = append(s.pending, request{recordOf(st, ""), true})
-		}
-	case ev.To != 0 || ev.Cause == engine.CauseRestarted:
-		s.recent = append(s.recent, observation{st, time.Now()})
-	}
-}
-
-// forward hands pending requests to the leader, as many as it can within limit.
-func (s *Store) forward(ctx context.Context, limit time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for sent := 0; len(s.pending) > 0; sent++ {
-		req := s.pending[0]
-		held, _ := s.eng.Stream(req.ID)
-		req.LastBeat = held.LastBeat
-		if _, err := s.nc.RequestWithContext(ctx, s.requestSubject(), encode(req)); err != nil {
-			if sent > 0 {
-				return nil
+			if rev = ev.Rev; ev.Stream.ID != "" && s.core.Keeps(ev.Stream.ID) {
+				s.readEvent(ev)
 			}
-			return fmt.Errorf("pass %q on to the leader: %w", req.ID, explain(s.nc, err))
-		}
-		s.pending = s.pending[1:]
-	}
-	return nil
-}
-
-// forwardLast hands over what is left when a follower closes.
-func (s *Store) forwardLast() error {
-	for s.readLedger(nil); len(s.pending) > 0; {
-		if err := s.forward(context.Background(), s.cfg.patience()); err != nil {
-			return fmt.Errorf("%d changes were not stored: %w", len(s.pending), err)
 		}
 	}
-	return nil
+
+	// A leader that had nothing left to store, a lease after an event, has stored it.
+	settled := s.backend.caughtUp.Add(-s.cfg.Lease)
+	n, _ := slices.BinarySearchFunc(f.recent, settled, func(o observation, t time.Time) int { return o.at.Compare(t) })
+	f.recent = slices.Delete(f.recent, 0, max(n, len(f.recent)-s.eng.Config().LedgerSize))
 }
 
-// serve carries out a follower's request on the leader.
-func (s *Store) serve(msg *nats.Msg) {
-	req, err := decode[request](msg.Data)
-	held, _ := s.eng.Stream(req.ID)
-	switch {
-	case err != nil:
-	case req.Forget:
-		s.eng.Forget(req.ID)
-	case !req.LastBeat.IsZero() || held.Since.Sub(req.Since) > s.eng.Config().Interval:
-		// The awaited run has begun, as the follower has heard or as the clocks
-		// show beyond their error. If it is over, it must not be awaited again.
-		err = s.expect(req.record, engine.StayLeft())
-	default:
-		err = s.expect(req.record)
+func (s *Store) readEvent(ev engine.Event) {
+	f, st := &s.follower, &ev.Stream
+	adopted, echo := f.adopted[st.ID]
+	switch ev.Cause {
+	case engine.CauseForgotten:
+		f.recent = slices.DeleteFunc(f.recent, func(o observation) bool { return o.Stream.ID == st.ID })
+		// What the engine forgets by itself is for the leader's engine to decide.
+		if !ev.Evicted && (!echo || adopted.State != 0) {
+			f.pending = append(f.pending, order{ID: st.ID, Forget: true})
+		}
+		delete(f.orders, st.ID)
+		return
+	case engine.CauseExpected, engine.CauseMuted, engine.CauseUnmuted, engine.CauseCancelled:
+		if echo && ev.Cause == engine.CauseExpected && storecore.SamePolicy(&adopted, st) {
+			f.hold(st)
+			return
+		}
+		if o, ok := orderFor(f.orders[st.ID], ev); ok {
+			f.pending = append(f.pending, o)
+		}
 	}
-	if errors.Is(err, engine.ErrClosed) {
-		return // the follower will ask the next leader
+	if f.hold(st); ev.To != 0 || ev.Cause == engine.CauseRestarted || storecore.IsNews(ev.Cause) {
+		f.recent = append(f.recent, observation{Event: ev, at: time.Now()})
 	}
-	if err != nil {
-		s.log.Warn("vitals: refused a follower's request", "error", err)
+}
+
+// readSnapshot finds the orders and bad news in the events that the follower has missed.
+func (s *Store) readSnapshot(snap *engine.Snapshot) {
+	f := &s.follower
+	for _, ev := range snap.Missed {
+		if ev.Stream.ID != "" && s.core.Keeps(ev.Stream.ID) {
+			ev.Rev = 0 // it has the snapshot's, and came at any time before
+			f.recent = append(f.recent, observation{Event: ev, at: time.Now()})
+		}
 	}
-	_ = msg.Respond(nil) // without an answer the follower asks again
+	before := f.orders
+	f.orders = map[string]orders{}
+	for st := range snap.Streams {
+		was := before[st.ID]
+		if delete(before, st.ID); !s.core.Keeps(st.ID) {
+			continue
+		}
+		f.hold(&st)
+		if o, ok := orderFor(was, engine.Event{Time: s.eng.Config().Clock.Now(), Stream: st}); ok {
+			if r := s.core.Record(st.ID); !storecore.SameOrders(&r.Stream, &st) {
+				f.pending = append(f.pending, o)
+			}
+		}
+	}
+	for id, was := range before {
+		if _, echo := f.adopted[id]; was.expected && !echo { // the engine never forgets such a stream by itself
+			f.pending = append(f.pending, order{ID: id, Forget: true})
+		}
+	}
+}
+
+// hold notes the orders that a stream now has.
+func (f *follower) hold(st *engine.Stream) {
+	if o := ordersOf(st); o.none() {
+		delete(f.orders, st.ID)
+	} else {
+		f.orders[st.ID] = o
+	}
 }

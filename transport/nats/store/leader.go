@@ -1,206 +1,144 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
+	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/vitals/vitals/engine"
-	"github.com/vitals/vitals/internal/catchup"
+	"github.com/vitals/vitals/internal/storecore"
 )
 
-const (
-	// announceBatch is how many events of a catch-up are announced together.
-	announceBatch = 256
-	// closeTimeout bounds the announcing that Close waits for.
-	closeTimeout = 10 * time.Second
-)
+// takeOver claims the lease, and gives the term what this replica knew as a follower.
+func (s *Store) takeOver() (*storecore.Term, error) {
+	t, err := s.core.NewTerm(s.backend.Head())
+	if err != nil {
+		return nil, err
+	}
+	if err := s.backend.claim(t.Head()); err != nil {
+		s.backend.stale = s.backend.stale || errors.Is(err, storecore.ErrDeposed)
+		return nil, err
+	}
+	t.Start()
 
-// A term is one period as leader. A change is first noted in the mirror, then
-// announced, and only then stored. So a crash can repeat an event but not lose
-// it, and the next leader derives the same id from the same stored record.
-type term struct {
-	*Store
-	writer *writer
-	first  bool          // the bucket has had no leader before
-	next   engine.Update // read from the ledger; at first, the table at the takeover
-
-	events  []Event           // noted, and not yet announced
-	changes map[string][]byte // their records
-	mass    time.Time         // of the last mass silence noted
+	// The store's orders come first, and this replica's own are carried out over them.
+	f := &s.follower
+	s.readLedger()
+	var forgotten []string
+	lastForget := map[string]int{}
+	for i, o := range f.pending {
+		if o.Forget {
+			forgotten, lastForget[o.ID] = append(forgotten, o.ID), i
+			delete(f.changed, o.ID)
+		}
+	}
+	s.adopt(func(string) bool { return true })
+	t.Replay(forgotten, f.takeRecent(math.MaxUint64))
+	streams, err := s.core.Restore(context.Background())
+	if errors.Is(err, engine.ErrClosed) {
+		_ = errors.Join(t.Abandon(), s.backend.release()) // at worst the lease runs out
+		return nil, err
+	} else if err != nil {
+		s.log.Error("vitals: some stored streams cannot be watched", "error", err)
+	}
+	s.readLedger()
+	for i, o := range f.pending {
+		if i >= lastForget[o.ID] && !o.Forget && o.Goodbye == nil { // this engine has heard the goodbye
+			s.logRefusal(s.withProgress(o).carryOut(s.eng))
+		}
+	}
+	rev := t.Begin()
+	s.readLedger()
+	t.Replay(nil, f.takeRecent(rev)) // what has happened meanwhile
+	s.follower = follower{}
+	s.log.Info("vitals: leading", "name", s.cfg.Name, "streams", streams)
+	return t, nil
 }
 
-// lead runs the term until stop ends, the engine closes or it is deposed.
-func (t *term) lead(stop context.Context) error {
-	// What is already due when stop ends gets some time to go out.
-	ctx, cancel := context.WithCancel(t.writer.held)
-	defer cancel()
-	defer context.AfterFunc(stop, func() {
-		sleep(ctx, closeTimeout)
-		cancel()
-	})()
-	waiting, stopWaiting := context.WithCancel(ctx)
-	defer stopWaiting()
-	defer context.AfterFunc(stop, stopWaiting)()
-
-	from := t.next.Snapshot.Rev
-	requests, _ := t.nc.Subscribe(t.requestSubject(), t.serve) // both fail only on a closed connection
-	err := t.announceLedger(ctx, waiting)
+// lead runs a term, and meanwhile serves the followers.
+func (s *Store) lead(open context.Context, t *storecore.Term) error {
+	var serving sync.RWMutex
+	requests, _ := s.nc.Subscribe(s.cfg.subject(), func(msg *nats.Msg) { // both calls fail only on a closed connection
+		if msg.Reply != "" && serving.TryRLock() {
+			go func() {
+				defer serving.RUnlock()
+				s.serve(t, msg)
+			}()
+		}
+	})
+	err := t.Run(open)
 	_ = requests.Unsubscribe()
-	if err == nil {
-		t.storeSilences()
+	serving.Lock() //nolint:staticcheck // it waits for the requests that have begun, and lets no other begin
+	if err != nil {
+		return err
 	}
-
-	stored, unstored := t.writer.close()
-	t.ledger = t.readerAfter(max(from, stored)) // a follower passes on what is left
-	t.mirror.read = time.Time{}                 // it may be ahead of the bucket
-	t.leading.Store(false)
-	return errors.Join(err, unstored)
-}
-
-// announceLedger follows the ledger until it is at its end and waiting has ended.
-func (t *term) announceLedger(ctx, waiting context.Context) error {
-	for last := uint64(math.MaxUint64); ; {
-		var rev uint64
-		if snap := t.next.Snapshot; snap != nil {
-			if err := t.catchUp(ctx, waiting, *snap); err != nil {
-				return err
-			}
-			rev, t.first = snap.Rev, false
-		}
-		for _, ev := range t.next.Events {
-			t.note(ev)
-			rev = ev.Rev
-		}
-		if waiting.Err() != nil { // an engine that is still running must not keep Close waiting
-			last = min(last, t.eng.Rev())
-		}
-		err := t.settle(ctx, waiting, rev)
-		if err != nil || rev >= last {
-			return err
-		}
-		if t.next, err = t.ledger.Next(waiting); err != nil {
-			return nil //nolint:nilerr // the ledger has been read to its end
-		}
+	if err := s.backend.release(); err != nil && !errors.Is(err, storecore.ErrDeposed) {
+		s.log.Warn("vitals: cannot give up the lease, so it is left to run out", "error", err)
 	}
-}
-
-// catchUp notes how the table differs from the mirror, and announces it in batches.
-func (t *term) catchUp(ctx, waiting context.Context, snap engine.Snapshot) error {
-	stored := catchup.Known{
-		Source: func(s engine.Sight) bool { return t.first && !s.Blind }, // what earlier leaders said is not stored
-		Stream: func(st engine.Stream) bool { return !t.cfg.Keep(st.ID) || t.mirror.agrees(st) },
-		IDs:    maps.Keys(t.mirror.records),
-		Last:   func(id string) engine.Stream { return t.mirror.get(id).stream() },
-	}
-	for ev := range stored.Events(snap, t.now()) {
-		if ev.To == 0 {
-			t.note(ev)
-		} else {
-			t.noteDifference(ev.Stream, snap.Rev)
-		}
-		if len(t.events) >= announceBatch {
-			if err := t.settle(ctx, waiting, 0); err != nil {
-				return err
-			}
-		}
-	}
+	s.tellFollowers()
 	return nil
 }
 
-func (t *term) now() time.Time { return t.eng.Config().Clock.Now().UTC() }
-
-// noteDifference notes the event, if any, that leads from the mirror to st.
-func (t *term) noteDifference(st engine.Stream, rev uint64) {
-	r, ev := t.mirror.get(st.ID), engine.Event{Rev: rev, Time: t.now(), Stream: st}
-	if r.Incarnation != st.Incarnation {
-		ev.Replaced = r.Incarnation
-	}
-	switch {
-	case r.State != st.State:
-		ev.Time, ev.Cause, ev.From, ev.To = st.Since, cmp.Or(st.Cause, engine.CauseSnapshot), r.State, st.State
-	case r.Incarnation != st.Incarnation:
-		ev.Cause = engine.CauseRestarted
-	case !r.sameSettings(st):
-		ev.Cause = engine.CauseUpdated
-	default:
-		return
-	}
-	// Whoever pages once for a mass silence ignores the deaths that it marks.
-	if ev.To == engine.Dead && st.Mass && st.Since.Sub(t.mass) > st.Timeout {
-		t.note(engine.Event{Rev: rev, Time: st.Since, Cause: engine.CauseMassSilence, Source: cmp.Or(st.Source, "engine"), Reason: "found on catching up"})
-	}
-	t.note(ev)
+// tellFollowers has them read the bucket now. A client that has had a write acknowledged
+// may send its next to any of them.
+func (s *Store) tellFollowers() {
+	_ = s.nc.Publish(s.cfg.subject(), nil) // they read it soon in any case
 }
 
-// note gives ev its id and applies it to the mirror.
-func (t *term) note(ev engine.Event) {
-	st, m := ev.Stream, &t.mirror
-	if st.ID == "" {
-		if ev.Cause == engine.CauseMassSilence {
-			t.mass = ev.Time
-		}
-		t.events = append(t.events, Event{ev, hash(t.ledger.Cursor(ev.Rev), ev.Cause.String()+" "+ev.Source, 0)})
+// serve carries out a follower's request, and answers once that is stored. Without an
+// answer the follower asks again, here or of the next leader.
+func (s *Store) serve(t *storecore.Term, msg *nats.Msg) {
+	req, err := storecore.Decode[request](msg.Data)
+	if err != nil || req.Version != storecore.Version {
+		s.logRefusal(errors.Join(errors.New("it is from another release"), err))
 		return
 	}
-	if !t.cfg.Keep(st.ID) {
+	ans := answer{Version: storecore.Version, Refused: map[string]string{}}
+	ids, deadline := make([]string, len(req.Orders)), time.Now().Add(min(s.cfg.period(), time.Second))
+	for i, o := range req.Orders {
+		ids[i] = o.ID
+		if o.Goodbye != nil && s.awaitGoodbye(o, deadline) {
+			continue
+		}
+		if err := o.carryOut(s.eng); errors.Is(err, engine.ErrClosed) {
+			return
+		} else if err != nil {
+			s.logRefusal(err)
+			ans.Refused[o.ID] = err.Error()
+		}
+	}
+	if err := t.Sync(context.Background(), ids...); errors.Is(err, storecore.ErrNotLeading) {
 		return
+	} else if unfit, ok := errors.AsType[storecore.UnfitError](err); ok {
+		ans.Refused[unfit.ID] = err.Error()
+	} else if err != nil {
+		ans.Error = fmt.Sprintf("%.256s", err)
 	}
-
-	r := m.get(st.ID)
-	if !m.has(st.ID) {
-		r.Verdict = hash(m.lease.Origin, st.ID, *m.lease.era(st.ID))
-	}
-	var id string
-	switch {
-	case ev.Cause == engine.CauseForgotten:
-		id = hash(r.Verdict, "forgotten", 0)
-		*m.lease.era(st.ID)++
-		delete(m.records, st.ID)
-	case r.sameVerdict(st):
-		id = hash(t.ledger.Cursor(ev.Rev), st.ID+" "+ev.Time.String(), 0)
-		m.put(recordOf(st, r.Verdict))
-	default:
-		id = hash(r.Verdict, st.State.String(), st.Incarnation)
-		m.put(recordOf(st, id))
-	}
-	t.events, t.changes[st.ID] = append(t.events, Event{ev, id}), m.records[st.ID].value
+	_ = msg.Respond(storecore.Encode(ans))
+	s.tellFollowers()
 }
 
-func hash(base, what string, n uint64) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%d", base, what, n))
-	return hex.EncodeToString(sum[:12])
+// awaitGoodbye reports whether this replica hears by itself, before the deadline, the
+// goodbye that a follower has heard. It should, and a failure must not count twice.
+func (s *Store) awaitGoodbye(o order, deadline time.Time) bool {
+	for ev := o.Goodbye.event(o.ID); ; time.Sleep(2 * time.Millisecond) {
+		st, _ := s.eng.Stream(o.ID)
+		if ev.Cause == engine.CauseGoodbye && st.State == engine.Left || s.core.Has(ev) {
+			return true
+		}
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
 }
 
-// settle announces what has been noted, trying again until waiting ends, and
-// hands it to the writer. Rev, unless zero, is how far that covers the ledger.
-func (t *term) settle(ctx, waiting context.Context, rev uint64) error {
-	if len(t.events) > 0 {
-		t.writer.lag()
+func (s *Store) logRefusal(err error) {
+	if err != nil {
+		s.log.Warn("vitals: refused a follower's request", "error", err)
 	}
-	for t.cfg.Announce != nil && len(t.events) > 0 {
-		err := t.writer.awaitLease(ctx)
-		if err == nil {
-			err = t.cfg.Announce(ctx, t.events)
-		}
-		if ctx.Err() == nil {
-			t.announcing.set(err)
-		}
-		if err == nil {
-			break
-		}
-		if !sleep(waiting, min(t.cfg.period(), retryDelay)) {
-			return fmt.Errorf("the last changes were not announced, and so not stored: %w", err)
-		}
-	}
-	t.mirror.lease.Streams = len(t.mirror.records)
-	t.writer.add(t.changes, t.mirror.lease, rev)
-	t.events, t.changes = nil, map[string][]byte{}
-	return t.writer.held.Err()
 }

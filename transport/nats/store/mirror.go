@@ -3,67 +3,104 @@ package store
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
-	"errors"
 	"fmt"
-	"hash/maphash"
-	"strings"
+	"maps"
+	"sync"
 	"time"
 
-	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
 )
 
-// A mirror is a replica's copy of the bucket. A follower keeps it current, so that
-// a takeover has nothing to load. The leader's runs ahead of the bucket.
-type mirror struct {
-	records map[string]packed // by id
-	lease   lease
-	used    bool // the bucket had been written to when it was opened
-
-	seq      uint64    // of the last entry read
-	leaseSeq uint64    // of the lease
-	renewed  time.Time // when the lease was last seen to change
-	caughtUp time.Time // the same, for a lease that was not behind
-	read     time.Time // when the last read ended; zero to start afresh
+// contents is what a bucket held at one sequence number.
+type contents struct {
+	values   map[storecore.Kind]map[string][]byte
+	lease    lease
+	seq      uint64 // of the last entry
+	leaseSeq uint64
 }
 
-// A packed record takes less memory, and can be compared without being decoded.
-type packed struct {
-	value  []byte
-	gist   uint64
-	silent bool // it has a Silence
-}
-
-func pack(r record, value []byte) packed { return packed{value, gist(r.stream()), r.Silence > 0} }
-
-var gistSeed = maphash.MakeSeed()
-
-// gist hashes what sameVerdict and sameSettings compare.
-func gist(s engine.Stream) uint64 {
-	sum := maphash.Comparable(gistSeed, [3]uint64{uint64(s.State), s.Incarnation, uint64(s.Declared)})
-	sum += maphash.Comparable(gistSeed, s.Expected)
-	for name, value := range s.Labels {
-		sum += maphash.Comparable(gistSeed, [2]string{name, value})
+func newContents() contents {
+	c := contents{values: map[storecore.Kind]map[string][]byte{}}
+	for _, kind := range storecore.Kinds {
+		c.values[kind] = map[string][]byte{}
 	}
-	return sum
+	return c
 }
 
-func (m *mirror) has(id string) bool { return m.records[id].value != nil }
-
-// agrees reports whether the mirror has s with the same verdict and settings.
-func (m *mirror) agrees(s engine.Stream) bool { return m.records[s.ID].gist == gist(s) }
-
-// put sets a record, and returns the value to store.
-func (m *mirror) put(r record) []byte {
-	value := encode(r)
-	m.records[r.ID] = pack(r, value)
-	return value
+func (c *contents) set(e storecore.Entry) {
+	if e.Value == nil {
+		delete(c.values[e.Kind], e.Name)
+	} else {
+		c.values[e.Kind][e.Name] = e.Value
+	}
 }
 
-// get returns the record of id, which is zero if there is none.
-func (m *mirror) get(id string) record {
-	r, _ := decode[record](m.records[id].value) // it was checked on its way in
-	return r
+// apply checks an entry that has been read from the bucket, and adds it.
+func (c *contents) apply(e entry, seq uint64) (err error) {
+	var key storecore.Key
+	if e.key == leaseKey {
+		var l lease
+		if e.value != nil {
+			l, err = storecore.Decode[lease](e.value)
+		}
+		if err == nil {
+			c.lease, c.leaseSeq = l, seq
+		}
+	} else if key, err = parseKey(e.key); e.value == nil {
+		err = nil // whatever it was, it is gone
+	} else if key.Kind == storecore.Streams {
+		_, err = storecore.DecodeRecord(key.Name, e.value)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: key %.400q: %w", ErrUnreadable, e.key, err)
+	}
+	if key.Kind != "" {
+		c.set(storecore.Entry{Key: key, Value: e.value})
+	}
+	c.seq = seq
+	return nil
+}
+
+// A mirror is a replica's copy of the bucket, and does the reading for its backend. A
+// follower keeps it current, so that a takeover has nothing to load. A leader adds its
+// commits, so that it can write all again.
+type mirror struct {
+	// One goroutine at a time changes the contents, and needs mu only to do that.
+	mu sync.RWMutex
+	contents
+
+	// These belong to the follower.
+	loaded   bool
+	stale    bool      // only a complete reading will make it current
+	read     time.Time // when the bucket was last read
+	renewed  time.Time // when the lease was last seen to change
+	caughtUp time.Time // the same, for a leader that heard all and had stored it
+}
+
+func (m *mirror) Head() storecore.Head {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	head := m.lease.Head
+	head.Streams = len(m.values[storecore.Streams])
+	return head
+}
+
+func (m *mirror) Get(key storecore.Key) ([]byte, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.values[key.Kind][key.Name], nil
+}
+
+func (m *mirror) Scan(kind storecore.Kind, visit func(name string, value []byte) error) error {
+	m.mu.RLock()
+	values := maps.Clone(m.values[kind]) // a long scan must not hold up the renewal of the lease
+	m.mu.RUnlock()
+	for name, value := range values {
+		if err := visit(name, value); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lapsed reports whether the lease has run out. Only this replica's clock counts.
@@ -71,103 +108,101 @@ func (m *mirror) lapsed() bool {
 	return m.read.Sub(m.renewed) > time.Duration(m.lease.DurationMS)*time.Millisecond
 }
 
-// update reads what is new in b, and marks in touched the streams that were
-// deleted or are expected.
-func (m *mirror) update(ctx context.Context, b backend, markerLife time.Duration, touched map[string]bool) error {
-	began := time.Now()
+// update reads what is new in b, and marks in changed the streams whose verdict or
+// settings are not what they were. Used says that b has been written to.
+func (m *mirror) update(ctx context.Context, b *bucket, used bool, changed map[string]bool) (err error) {
+	was, wasSeq := m.lease, m.leaseSeq
 	// Deletions that have expired unseen show only in a complete reading.
-	afresh := began.Sub(m.read) > markerLife/2
-	next := *m
-	if afresh {
-		next = mirror{records: map[string]packed{}, used: m.used}
+	if m.stale = m.stale || time.Since(m.read) > b.cfg.markerLife()/2; m.stale {
+		err = m.readAll(ctx, b, used, changed)
+	} else {
+		err = b.load(ctx, m.seq, func(e entry, seq uint64) error {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			key, _ := parseKey(e.key)
+			old := m.values[key.Kind][key.Name]
+			if err := m.apply(e, seq); err != nil {
+				return err
+			}
+			if key.Kind == storecore.Streams && differ(old, e.value) {
+				changed[key.Name] = true
+			}
+			return nil
+		})
+		m.stale = m.lease.Repairs != was.Repairs // the numbers have gone back, so entries may have been skipped
 	}
-	err := b.load(ctx, next.seq, func(e entry, seq uint64) error {
-		if err := next.apply(e, seq, touched); err != nil {
-			return fmt.Errorf("%w: key %.400q: %w", ErrUnreadable, e.key, err)
+	if m.leaseSeq != wasSeq || m.lease.Commit != was.Commit {
+		if m.renewed = time.Now(); !m.lease.Behind && m.lease.Blind == nil {
+			m.caughtUp = m.renewed
 		}
-		next.seq = seq
-		return nil
-	})
-	if err == nil && afresh {
-		err = next.checkWhole(b)
 	}
-	if err != nil {
-		if afresh {
-			clear(touched) // none of it has reached m
-		}
+	if err == nil {
+		m.read = time.Now()
+	}
+	return err
+}
+
+// differ reports whether two values of a stream may have different verdicts or settings.
+func differ(a, b []byte) bool {
+	if gist := storecore.Gist(a); gist != "" {
+		return gist != storecore.Gist(b)
+	}
+	return string(a) != string(b)
+}
+
+// readAll replaces the contents with the bucket's, unless it has less to tell than they.
+func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[string]bool) error {
+	next := newContents()
+	err := b.load(ctx, 0, next.apply)
+	if err != nil || m.loaded && m.follows(next.lease, next.leaseSeq) { // a copy that lags, or a bucket that has lost writes
 		return err
 	}
-	// Absence means nothing in a new bucket, or in a copy that lags.
-	if afresh && next.lease.Origin == m.lease.Origin && next.leaseSeq >= m.leaseSeq {
-		for id := range m.records {
-			if !next.has(id) {
-				touched[id] = true
+	if err := next.checkWhole(b, used); err != nil {
+		return err
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stale = next.lease.Repairing; m.stale && m.loaded {
+		m.lease, m.leaseSeq = next.lease, next.leaseSeq // if this replica takes over, it finishes the repair
+		return nil
+	}
+	if m.loaded {
+		before, after := m.values[storecore.Streams], next.values[storecore.Streams]
+		for _, values := range []map[string][]byte{before, after} {
+			for id := range values {
+				if differ(before[id], after[id]) {
+					changed[id] = true
+				}
 			}
 		}
 	}
-	next.read, next.renewed, next.caughtUp = time.Now(), m.renewed, m.caughtUp
-	if next.leaseSeq != m.leaseSeq {
-		next.renewed = next.read
-		if !next.lease.Behind {
-			next.caughtUp = next.read
-		}
-	}
-	*m = next
+	m.contents, m.loaded = next, true
 	return nil
+}
+
+// follows reports whether the contents have commits that came after the lease l, which a
+// bucket has at sequence number seq. Format 1 does not count its commits.
+func (c *contents) follows(l lease, seq uint64) bool {
+	return l.Commit < c.lease.Commit || l.Commit == 0 && seq < c.leaseSeq
 }
 
 // checkWhole notices damage to a server's files, whose entries it skips in silence.
 // An entry after the lease, such as an operator's deletion, waives the check.
-func (m *mirror) checkWhole(b backend) error {
+func (c *contents) checkWhole(b *bucket, used bool) error {
 	var missing string
-	switch n := len(m.records); {
-	case m.seq == 0 && m.used:
+	switch n := len(c.values[storecore.Streams]); {
+	case c.seq == 0 && used:
 		missing = "all that was written to it"
-	case m.leaseSeq == 0 && n > 0:
+	case c.leaseSeq == 0 && n > 0:
 		missing = fmt.Sprintf("the key %q", leaseKey)
-	case m.leaseSeq == m.seq && n < m.lease.Streams:
-		missing = fmt.Sprintf("%d of its %d streams", m.lease.Streams-n, m.lease.Streams)
+	case c.leaseSeq == c.seq && n < c.lease.Streams:
+		missing = fmt.Sprintf("%d of its %d streams", c.lease.Streams-n, c.lease.Streams)
 	default:
 		return nil
 	}
-	if _, seq, err := b.currentLease(); err != nil || seq > m.seq {
+	if _, seq, err := b.currentLease(); err != nil || seq > c.seq {
 		return cmp.Or(err, errLagging)
 	}
 	return fmt.Errorf("%w: it is damaged, and lacks %s", ErrUnreadable, missing)
-}
-
-func (m *mirror) apply(e entry, seq uint64, touched map[string]bool) (err error) {
-	if e.key == leaseKey {
-		if m.leaseSeq, m.lease = seq, (lease{}); e.value != nil {
-			m.lease, err = decode[lease](e.value)
-		}
-		return err
-	}
-	name, ours := strings.CutPrefix(e.key, "stream.")
-	id, err := base64.RawURLEncoding.DecodeString(name)
-	if e.value == nil {
-		if m.has(string(id)) {
-			touched[string(id)] = true
-			delete(m.records, string(id))
-		}
-		return nil
-	}
-	if !ours || err != nil {
-		return errors.New("vitals writes no such key")
-	}
-	r, err := decode[record](e.value)
-	if err != nil {
-		return err
-	}
-	if r.ID != string(id) || r.State == 0 {
-		return fmt.Errorf("it is not a record of %.64q", id)
-	}
-	if _, err := (engine.Beat{ID: r.ID, Interval: r.Declared, Labels: r.Labels}).Normalize(); err != nil {
-		return err
-	}
-	m.records[r.ID] = pack(r, e.value)
-	if r.Expected {
-		touched[r.ID] = true
-	}
-	return nil
 }

@@ -2,7 +2,10 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -10,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
 	"github.com/vitals/vitals/transport/nats/internal/subjects"
 )
@@ -17,7 +21,9 @@ import (
 // Publish returns a [Config.Announce] that publishes events on nc, on the subjects
 // of [vitalsnats.Config.PublishEvents], which it replaces. An event's ID
 // is in its JSON and in the header Nats-Msg-Id, by which a JetStream stream that
-// captures the events drops repeats.
+// captures the events drops repeats. An event that is larger than the server allows
+// goes without its gauges, stacks or labels. One that the server's permissions deny is
+// an error, so it waits.
 //
 // The stores of one engine can share it; news of a source then goes out once.
 func Publish(nc *nats.Conn, cfg vitalsnats.Config) func(context.Context, []Event) error {
@@ -48,7 +54,7 @@ func (p *publisher) publish(ctx context.Context, events []Event) error {
 	if !p.nc.IsConnected() {
 		return nats.ErrDisconnected // the client would queue them, and send them when out of date
 	}
-	sent := maps.Clone(p.sent)
+	sent, before := maps.Clone(p.sent), p.nc.LastError()
 	for _, ev := range events {
 		if about := (topic{ev.Source, ev.Cause}); ev.Stream.ID == "" {
 			if sent[about] == ev.ID {
@@ -56,16 +62,23 @@ func (p *publisher) publish(ctx context.Context, events []Event) error {
 			}
 			sent[about] = ev.ID
 		}
-		msg := &nats.Msg{Subject: subjects.Event(prefix, ev.Stream.ID), Data: encode(ev), Header: nats.Header{jetstream.MsgIDHeader: {ev.ID}}}
+		data, _ := storecore.Fit(ev.Event, int(p.nc.MaxPayload())-headerRoom, func(cut engine.Event) []byte {
+			return storecore.Encode(Event{Event: cut, ID: ev.ID})
+		})
+		msg := &nats.Msg{Subject: subjects.Event(prefix, ev.Stream.ID), Data: data, Header: nats.Header{jetstream.MsgIDHeader: {ev.ID}}}
 		if err := p.nc.PublishMsg(msg); err != nil {
 			return err
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	err = p.nc.FlushWithContext(ctx)
-	if err == nil {
-		p.sent = sent
+	if err := p.nc.FlushWithContext(ctx); err != nil {
+		return err
 	}
-	return err
+	// The server answers the flush after any denial, which shows only as a new last error.
+	if err := denial(p.nc); err != nil && !errors.Is(err, before) && strings.Contains(err.Error(), prefix+".event.") {
+		return fmt.Errorf("publish events: %w", err)
+	}
+	p.sent = sent
+	return nil
 }

@@ -1,11 +1,8 @@
 package store
 
 import (
-	"context"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -13,68 +10,90 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
-	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
+	"github.com/vitals/vitals/internal/storecore/storetest"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport/nats/natstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+func TestSuite(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) storetest.Place {
+		srv := natstest.Start(t, natstest.JetStream)
+		r := rigOn(t, srv, srv.Connect())
+		return storetest.Place{
+			Open: func(eng *engine.Engine, cfg storecore.Config) (storetest.Store, func(), error) {
+				return r.place(srv.Connect(), Config{Name: "a", Lease: time.Second}).Open(eng, cfg)
+			},
+			Break: func() func() {
+				srv.Stop()
+				return srv.Restart
+			},
+			Seed: func(entries []storecore.Entry, head []byte) {
+				for _, e := range entries {
+					r.put(bucketKey(e.Key), e.Value)
+				}
+				r.put(leaseKey, head)
+			},
+		}
+	})
+}
+
 // A rig is a real server and engines on one fake clock. Leases run in real time.
 type rig struct {
-	*testing.T
-	srv   *natstest.Server
-	nc    *nats.Conn
-	clock *clocktest.Clock
+	*storetest.Rig
+	srv *natstest.Server
+	nc  *nats.Conn
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, options ...natstest.Option) *rig {
 	t.Parallel()
-	srv := natstest.Start(t, natstest.JetStream)
-	return &rig{t, srv, srv.Connect(), clocktest.New()}
+	srv := natstest.Start(t, append(options, natstest.JetStream)...)
+	return rigOn(t, srv, srv.Connect())
 }
 
-// A replica is an engine, its store and what it has announced.
+func rigOn(t *testing.T, srv *natstest.Server, nc *nats.Conn) *rig {
+	return &rig{storetest.NewRig(t, storetest.Place{}), srv, nc}
+}
+
 type replica struct {
-	*engine.Engine
+	*storetest.Monitor
 	rig   *rig
 	store *Store
 	nc    *nats.Conn
-
-	mu     sync.Mutex
-	events []Event
-	read   int
-	refuse error // what Announce returns, after taking the events
 }
 
-func (r *rig) engine(cfg engine.Config) *engine.Engine {
-	cfg.Clock = r.clock
-	return testkit.Engine(r, cfg)
+func (r *rig) place(nc *nats.Conn, cfg Config) storetest.Place {
+	return storetest.Place{Open: func(eng *engine.Engine, core storecore.Config) (storetest.Store, func(), error) {
+		cfg.Keep, cfg.Announce, cfg.Notifiers = core.Keep, core.Announce, core.Notifiers
+		st, err := Open(r.Context(), nc, eng, cfg)
+		return st, nc.Close, err
+	}}
 }
 
 func (r *rig) start(name string) *replica {
 	r.Helper()
-	return r.startOn(r.srv.Connect(), r.engine(engine.Config{}), Config{Name: name})
+	return r.startOn(r.srv.Connect(), r.Engine(engine.Config{}), Config{Name: name})
 }
 
 func (r *rig) startOn(nc *nats.Conn, eng *engine.Engine, cfg Config) *replica {
 	r.Helper()
-	p := &replica{Engine: eng, rig: r, nc: nc}
 	if cfg.Lease == 0 {
 		cfg.Lease = time.Second
 	}
-	cfg.Announce = func(_ context.Context, events []Event) error {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.events = append(p.events, events...)
-		return p.refuse
-	}
-	var err error
-	p.store, err = Open(r.Context(), nc, eng, cfg)
+	m := r.StartIn(r.place(nc, cfg), eng, cfg.Notifiers...)
+	return &replica{m, r, m.Store.(*Store), nc}
+}
+
+// startBehind starts a replica whose link to the server can be cut.
+func (r *rig) startBehind(name string) (*replica, *testkit.Proxy) {
+	r.Helper()
+	proxy := testkit.NewProxy(r, strings.TrimPrefix(r.srv.URL(), "nats://"))
+	nc, err := nats.Connect(proxy.Addr())
 	testkit.Must(r, err)
-	r.Cleanup(p.kill)
-	return p
+	return r.startOn(nc, r.Engine(engine.Config{}), Config{Name: name}), proxy
 }
 
 // pair starts a leader and a follower.
@@ -85,88 +104,52 @@ func (r *rig) pair() (leader, follower *replica) {
 	return leader, follower
 }
 
-// kill ends the replica with no last word to the server.
-func (p *replica) kill() {
-	p.nc.Close()
-	p.Close()
-	_ = p.store.Close()
-}
-
-func (p *replica) stop() {
-	p.rig.Helper()
-	p.Close()
-	testkit.Must(p.rig, p.store.Close())
-}
-
-func (p *replica) lead() {
-	p.rig.Helper()
-	testkit.Eventually(p.rig, "the replica leads", p.store.Leading)
-}
-
 func beat(b engine.Beat, replicas ...*replica) {
 	for _, p := range replicas {
-		testkit.Must(p.rig, p.Observe(b))
+		storetest.Beat(b, p.Monitor)
 	}
 }
 
-// news returns the events about streams since the last call. A marker sent after
-// them shows that there are no more, and that the leader has read its ledger.
-func (p *replica) news() (events []Event) {
-	p.rig.Helper()
-	p.lead()
-	marker := fmt.Sprint("marker ", time.Now().UnixNano())
-	for _, step := range []func(){func() { beat(engine.Beat{ID: marker, Goodbye: true}, p) }, func() { p.Forget(marker) }} {
-		step()
-		_, present := p.Stream(marker)
-		testkit.Eventually(p.rig, "the marker is announced", func() bool {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			return slices.ContainsFunc(p.events[p.read:], func(ev Event) bool {
-				return ev.Stream.ID == marker && present != (ev.Cause == engine.CauseForgotten)
-			})
-		})
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	events, p.read = slices.Clone(p.events[p.read:]), len(p.events)
-	return slices.DeleteFunc(events, func(ev Event) bool {
-		return ev.Cause != engine.CauseMassSilence && (ev.Stream.ID == "" || strings.HasPrefix(ev.Stream.ID, "marker "))
-	})
-}
-
-// announced checks the news, and returns it.
-func (p *replica) announced(want ...string) []Event {
-	p.rig.Helper()
-	events := p.news()
-	var got []string
-	for _, ev := range events {
-		got = append(got, testkit.Brief([]engine.Event{ev.Event})...)
-	}
-	testkit.Equal(p.rig, got, want)
-	return events
+func (r *rig) js() jetstream.JetStream {
+	js, err := jetstream.New(r.nc)
+	testkit.Must(r, err)
+	return js
 }
 
 // kv is the bucket as any client sees it.
 func (r *rig) kv() jetstream.KeyValue {
 	r.Helper()
-	js, err := jetstream.New(r.nc)
-	testkit.Must(r, err)
-	kv, err := js.KeyValue(r.Context(), "vitals")
+	kv, err := r.js().KeyValue(r.Context(), "vitals")
 	if err != nil {
-		kv, err = js.CreateKeyValue(r.Context(), jetstream.KeyValueConfig{Bucket: "vitals"})
+		kv, err = r.js().CreateKeyValue(r.Context(), jetstream.KeyValueConfig{Bucket: "vitals"})
 	}
 	testkit.Must(r, err)
 	return kv
 }
+
+func (r *rig) stream() jetstream.Stream {
+	r.Helper()
+	stream, err := r.js().Stream(r.Context(), "KV_vitals")
+	testkit.Must(r, err)
+	return stream
+}
+
+func (r *rig) put(key string, value []byte) {
+	r.Helper()
+	_, err := r.kv().Put(r.Context(), key, value)
+	testkit.Must(r, err)
+}
+
+func streamKey(id string) string { return bucketKey(storecore.Key{Kind: storecore.Streams, Name: id}) }
 
 // stored waits until the bucket has id in the given state, or lacks it for zero.
 func (r *rig) stored(id string, state engine.State) {
 	r.Helper()
 	kv := r.kv()
 	testkit.Eventually(r, fmt.Sprintf("%s is stored as %q", id, state), func() bool {
-		var got record
+		var got storecore.Record
 		if e, err := kv.Get(r.Context(), streamKey(id)); err == nil {
-			got, _ = decode[record](e.Value())
+			got, _ = storecore.DecodeRecord(id, e.Value())
 		}
 		return got.State == state
 	})
@@ -187,7 +170,5 @@ func (r *rig) renewed(n int) {
 // size returns how many entries the bucket holds, deletions included.
 func (r *rig) size() uint64 {
 	r.Helper()
-	status, err := r.kv().Status(r.Context())
-	testkit.Must(r, err)
-	return status.Values()
+	return r.stream().CachedInfo().State.Msgs
 }

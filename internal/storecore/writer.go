@@ -1,0 +1,259 @@
+package storecore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// linger lets changes gather while nobody waits for them, since a commit costs far more
+// than an entry in it.
+const linger = 20 * time.Millisecond
+
+// A generation is the changes that are noted between two seals. It has one value for
+// each key, so an outage cannot grow it past the table. It may take several commits.
+type generation struct {
+	entries    map[Key][]byte
+	waiters    []chan<- error
+	since      time.Time    // of its first change; zero if it has none
+	rev        uint64       // how far it covers the ledger
+	catchingUp bool         // the table has changes that are yet to be noted
+	deleted    map[Key]bool // its deletions that makeRoom has committed early
+
+	// These are set when it is sealed.
+	sealed time.Time
+	head   Head
+}
+
+// change makes a change that is to be committed.
+func (t *Term) change(f func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	waiters, idle := len(t.open.waiters), t.open.since.IsZero()
+	if f(); idle {
+		t.open.since = time.Now()
+	}
+	if idle || len(t.open.waiters) > waiters {
+		signal(t.wake)
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// unstored returns a key's value if it has been noted and may not be in the backend.
+func (t *Term) unstored(key Key) ([]byte, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	value, ok := t.open.entries[key]
+	if !ok {
+		value, ok = t.sealed.entries[key]
+	}
+	return value, ok
+}
+
+func (t *Term) unstoredIDs() (ids []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, entries := range []map[Key][]byte{t.open.entries, t.sealed.entries} {
+		for key := range entries {
+			if key.Kind == Streams {
+				ids = append(ids, key.Name)
+			}
+		}
+	}
+	return ids
+}
+
+// lag returns the age of the oldest change that is not stored.
+func (t *Term) lag() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if since := cmp.Or(t.sealed.since, t.open.since); !since.IsZero() {
+		return time.Since(since)
+	}
+	return 0
+}
+
+// write commits until running ends, and then what is left.
+func (t *Term) write(running context.Context) error {
+	for {
+		t.awaitWork(running)
+		last := running.Err() != nil
+		if err := t.commitAll(running, t.seal()); err != nil || last {
+			return err
+		}
+	}
+}
+
+// awaitWork returns when a commit is due.
+func (t *Term) awaitWork(running context.Context) {
+	renew := time.Now().Add(cmp.Or(t.cfg.Renew, time.Hour))
+	for running.Err() == nil {
+		t.mu.Lock()
+		due := renew
+		if !t.open.since.IsZero() && t.open.since.Add(linger).Before(due) {
+			due = t.open.since.Add(linger)
+		}
+		awaited := len(t.open.waiters) > 0
+		t.mu.Unlock()
+		if awaited || !time.Now().Before(due) {
+			return
+		}
+		select {
+		case <-t.wake:
+		case <-time.After(time.Until(due)):
+		case <-running.Done():
+		}
+	}
+}
+
+// seal closes the open generation, and returns its entries in the order of storing.
+func (t *Term) seal() []Entry {
+	t.mu.Lock()
+	t.sealed, t.open = t.open, generation{entries: map[Key][]byte{}, rev: t.open.rev, catchingUp: t.open.catchingUp}
+	t.sealed.sealed, t.sealed.head = time.Now(), t.head
+	var notices []namedNotice
+	for _, q := range t.queues {
+		notices = q.seal(notices)
+	}
+	t.mu.Unlock()
+
+	entries := make([]Entry, 0, len(notices)+len(t.sealed.entries))
+	for _, n := range notices {
+		entries = append(entries, n.entry(t.backend.Limits().Value))
+	}
+	for key, value := range t.sealed.entries {
+		entries = append(entries, Entry{key, value})
+	}
+	// A record comes after the events that led to it, and after its history.
+	slices.SortFunc(entries, func(a, b Entry) int {
+		if a.Kind != b.Kind {
+			return slices.Index(Kinds, b.Kind) - slices.Index(Kinds, a.Kind)
+		}
+		return strings.Compare(a.Name, b.Name)
+	})
+	return entries
+}
+
+// commitAll stores the sealed generation, trying again until running ends.
+func (t *Term) commitAll(running context.Context, entries []Entry) error {
+	for {
+		closing := running.Err() != nil
+		n, err := t.commit(entries, true)
+		if errors.Is(err, ErrNoRoom) {
+			var freed bool
+			if entries, freed = t.makeRoom(entries); freed {
+				continue
+			}
+		}
+		switch {
+		case errors.Is(err, ErrOverLimit):
+		case errors.Is(err, ErrDeposed):
+			return err
+		case err != nil:
+			t.Storing.Set(err)
+			t.fail(err)
+			if closing {
+				return fmt.Errorf("the last changes were not stored: %w", err)
+			}
+			Sleep(running, min(RetryDelay, cmp.Or(t.cfg.Renew, RetryDelay)))
+		case n < len(entries):
+			t.Storing.Set(nil)
+			entries = entries[n:]
+		default:
+			t.Storing.Set(nil)
+			t.complete()
+			return nil
+		}
+	}
+}
+
+// commit stores as many of the first entries as the backend takes at once. Rest says that
+// they are all that is left of the sealed generation.
+func (t *Term) commit(entries []Entry, rest bool) (n int, err error) {
+	n = t.backend.Limits().Fit(entries)
+	head := t.sealed.head
+	head.Behind = t.sealed.catchingUp || t.cfg.Renew > 0 && time.Since(t.sealed.sealed) > t.cfg.Renew
+	if n < len(entries) || !rest {
+		head.Streams, head.Behind, head.Counted = 0, true, t.backend.Head().Counted
+	}
+	return n, t.backend.Commit(entries[:n], head)
+}
+
+// makeRoom commits by themselves all the deletions that have been noted, and returns the
+// entries that are left. A crash can then lose the news that a stream was forgotten, but
+// the store would otherwise stay full for good.
+func (t *Term) makeRoom(entries []Entry) (left []Entry, freed bool) {
+	deleted := map[Key]bool{}
+	for _, e := range entries {
+		if e.Value == nil {
+			deleted[e.Key] = true
+		}
+	}
+	t.mu.Lock()
+	for key, value := range t.open.entries {
+		if value == nil && !t.open.deleted[key] {
+			deleted[key] = true
+		}
+	}
+	for _, q := range t.queues {
+		for _, seq := range q.gone {
+			if key := noticeKey(q.Name, seq); !t.open.deleted[key] {
+				deleted[key] = true
+			}
+		}
+	}
+	t.mu.Unlock()
+
+	var deletions []Entry
+	for key := range deleted {
+		deletions = append(deletions, Entry{Key: key})
+	}
+	for len(deletions) > 0 {
+		n, err := t.commit(deletions, false)
+		if err != nil && !errors.Is(err, ErrOverLimit) {
+			return entries, false
+		} else if err == nil {
+			deletions = deletions[n:]
+		}
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open.deleted == nil {
+		t.open.deleted = map[Key]bool{}
+	}
+	maps.Copy(t.open.deleted, deleted)
+	t.sealed.head.Streams = 0 // it counts records that are gone
+	return slices.DeleteFunc(entries, func(e Entry) bool { return deleted[e.Key] }), len(deleted) > 0
+}
+
+// fail answers all who wait. Their changes stay noted, and are stored if the backend recovers.
+func (t *Term) fail(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range slices.Concat(t.sealed.waiters, t.open.waiters) {
+		w <- err
+	}
+	t.sealed.waiters, t.open.waiters = nil, nil
+}
+
+// complete drops the sealed generation, which the backend has.
+func (t *Term) complete() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range t.sealed.waiters {
+		w <- nil
+	}
+	t.storedRev, t.sealed = max(t.storedRev, t.sealed.rev), generation{}
+}

@@ -173,6 +173,14 @@ func TestAccessBeatTokenOnlyBeatsOnEmbeddedNATS(t *testing.T) {
 	msg, err := events.NextMsg(testkit.Patience)
 	testkit.Must(t, err)
 	testkit.Contains(t, string(msg.Data), `"cause":"joined"`)
+
+	// A worker hears its replies, here that its work stands still.
+	replies, err := worker.SubscribeSync("vitals.reply.w1")
+	testkit.Must(t, err)
+	testkit.Must(t, worker.Publish("vitals.beat.w1", []byte(`{"replies":true,"stalls":[{"task":1,"given_up":true}]}`)))
+	msg, err = replies.NextMsg(testkit.Patience)
+	testkit.Must(t, err)
+	testkit.Contains(t, string(msg.Data), `"state":"stuck"`)
 	testkit.Equal(t, monitor.stop(), 0)
 	accessKeepsSecret(t, monitor)
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/vitals/vitals/internal/throttle"
 )
 
-// startBroker starts the embedded NATS server that workers connect to.
+// startBroker starts the embedded NATS server that workers connect to, and gives
+// o's receiver a probe of its listener.
 func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
 	tcp, err := m.access.resolve(o.listen)
 	if err != nil {
@@ -33,6 +34,7 @@ func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
 		opts.Host = tcp.IP.String()
 	}
 	log := newBrokerLog(m.log)
+	o.receiver.Probe = log.probe
 	srv, err := m.runBroker(opts, log)
 	if err != nil {
 		return nil, fmt.Errorf("%w (to use a NATS server that is already running, give --nats)", err)

@@ -59,7 +59,7 @@ func (m *monitor) startGRPC(o *grpcOptions) error {
 	}
 	srv := grpc.NewServer(options...)
 	reflection.Register(srv)
-	service, err := vitalsgrpc.Register(srv, m.eng, vitalsgrpc.Config{})
+	service, err := vitalsgrpc.Register(srv, m.eng, vitalsgrpc.Config{Probe: listener.Probe})
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}

@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -24,7 +23,6 @@ import (
 	"github.com/vitals/vitals/transport"
 	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
 	vitalsnats "github.com/vitals/vitals/transport/nats"
-	"github.com/vitals/vitals/transport/web"
 )
 
 // A childMonitor is vitals serve in a process of its own, to be given real limits.
@@ -117,26 +115,6 @@ func (m *childMonitor) terminate() int {
 	return m.cmd.ProcessState.ExitCode()
 }
 
-// unpooledSender returns a sender that makes a new connection for each beat.
-func unpooledSender(t *testing.T, addr string) transport.Sender {
-	t.Helper()
-	snd, err := web.NewSender("http://"+addr, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}})
-	testkit.Must(t, err)
-	return snd
-}
-
-// keepBeating beats for id far more often than it need, until the test ends.
-func keepBeating(t *testing.T, snd transport.Sender, id string) {
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for t.Context().Err() == nil {
-			_ = snd.Send(t.Context(), []engine.Beat{{ID: id}}) // the monitor's verdict is what counts
-			time.Sleep(50 * time.Millisecond)
-		}
-	})
-	t.Cleanup(wg.Wait)
-}
-
 func TestServeGoesOnWithStderrFullOrClosed(t *testing.T) {
 	t.Parallel()
 	for _, pipe := range []string{"full", "closed"} {
@@ -200,6 +178,10 @@ func TestServeIsBlindWhileOutOfFileDescriptors(t *testing.T) {
 		idle("HTTP")
 	}
 	m.logged(`msg=blind .*source=http .*too many open files`)
+	idle("gRPC")
+	idle("NATS")
+	m.logged(`msg=blind .*source=grpc .*too many open files`)
+	m.logged(`msg=blind .*source=nats .*too many open files`)
 	testkit.Contains(t, m.ask("POST", "/v1/beats/mortal", ""), "status 204")
 	time.Sleep(timeout + timeout/3) // long enough to kill falsely
 	testkit.Contains(t, m.ask("GET", "/healthz", ""), "status 503", "cannot accept")

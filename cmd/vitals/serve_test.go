@@ -4,13 +4,18 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/nats/natstest"
+	"github.com/vitals/vitals/transport/web"
 )
 
 func dial(t *testing.T, url string, options ...nats.Option) *nats.Conn {
@@ -27,6 +32,26 @@ func post(t *testing.T, url, body string) {
 	testkit.Must(t, err)
 	defer resp.Body.Close()
 	testkit.Equal(t, resp.StatusCode, http.StatusNoContent)
+}
+
+// unpooledSender returns a sender that makes a new connection for each beat.
+func unpooledSender(t *testing.T, addr string) transport.Sender {
+	t.Helper()
+	snd, err := web.NewSender("http://"+addr, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}})
+	testkit.Must(t, err)
+	return snd
+}
+
+// keepBeating beats for id far more often than it need, until the test ends.
+func keepBeating(t *testing.T, snd transport.Sender, id string) {
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for t.Context().Err() == nil {
+			_ = snd.Send(t.Context(), []engine.Beat{{ID: id}}) // the monitor's verdict is what counts
+			time.Sleep(50 * time.Millisecond)
+		}
+	})
+	t.Cleanup(wg.Wait)
 }
 
 func TestServeJudgesPlainClients(t *testing.T) {

@@ -64,7 +64,7 @@ func concerns(ev *engine.Event, q *engine.Query) bool {
 	}
 	texts := []string{s.ID, s.Activity, s.Error, ev.Error}
 	for name, value := range s.Labels {
-		texts = append(texts, name, value)
+		texts = append(texts, name+"="+value)
 	}
 	want := strings.ToLower(q.Text)
 	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), want) })

@@ -85,6 +85,19 @@ func TestServeForgetsEndedStreamsWhenTold(t *testing.T) {
 	}
 }
 
+func TestExpectFlagKeepsAStreamsPolicy(t *testing.T) {
+	t.Parallel()
+	dir := "--data-dir=" + t.TempDir()
+	first := startServe(t, dir)
+	expect := finish(t, "expect", "nightly", "--every=1d", "--grace=1h", "--label=owner=ops", "--server", first.url("HTTP"))
+	testkit.Equal(t, expect.code, 0)
+	testkit.Equal(t, first.stop(), 0)
+
+	again := startServe(t, dir, "--expect=nightly")
+	testkit.Contains(t, accessAsk(t, login{}, "GET", again.url("HTTP")+"/v1/streams/nightly", ""),
+		`"policy":{"interval_ms":86400000,"grace_ms":3600000,"labels":{"owner":"ops"}}`)
+}
+
 func TestServeOnAnExistingNATS(t *testing.T) {
 	srv := natstest.Start(t, func(o *server.Options) { o.Username, o.Password = "u", "hunter2" })
 	url := strings.Replace(srv.URL(), "//", "//u:hunter2@", 1)

@@ -16,26 +16,22 @@ const maxWaitingAcks = 1024
 type ackQueue struct {
 	service  *Service
 	stream   grpc.ServerStream
+	call     call
 	patience time.Duration // for the store; less than a sender's for an answer
 	waiting  chan struct{} // holds a token for each answer not yet written
 	last     chan struct{} // closed once the last that had to wait is written
-	failure  atomic.Pointer[error]
+	failed   atomic.Bool   // a later answer must not pass for the one that was not written
 }
 
-func newAckQueue(s *Service, stream grpc.ServerStream, patience time.Duration) *ackQueue {
-	q := &ackQueue{service: s, stream: stream, patience: patience, waiting: make(chan struct{}, maxWaitingAcks), last: make(chan struct{})}
+func newAckQueue(s *Service, stream grpc.ServerStream, c call, patience time.Duration) *ackQueue {
+	q := &ackQueue{service: s, stream: stream, call: c, patience: patience, waiting: make(chan struct{}, maxWaitingAcks), last: make(chan struct{})}
 	close(q.last)
 	return q
 }
 
-// send writes a now, or else once its goodbyes are stored and its turn has come. The
-// error may be that of an earlier answer.
+// send writes a now, or else once its goodbyes are stored and its turn has come.
 func (q *ackQueue) send(a answer) error {
-	idle := len(q.waiting) == 0
-	if err := q.failure.Load(); err != nil {
-		return *err
-	}
-	if idle && a.goodbyes == nil {
+	if len(q.waiting) == 0 && a.goodbyes == nil && !q.failed.Load() {
 		return q.stream.SendMsg(a.ack)
 	}
 	q.waiting <- struct{}{}
@@ -45,13 +41,14 @@ func (q *ackQueue) send(a answer) error {
 		defer func() { <-q.waiting; close(written) }()
 		err := q.service.contain(func() error {
 			q.service.store(q.stream.Context(), a, q.patience)
-			if <-turn; q.failure.Load() != nil {
-				return nil // a later answer must not pass for the one that failed
+			if <-turn; q.failed.Load() {
+				return nil
 			}
 			return q.stream.SendMsg(a.ack)
 		})
 		if <-turn; err != nil {
-			q.failure.Store(&err)
+			q.failed.Store(true)
+			q.call.end(err)
 		}
 	}()
 	return nil

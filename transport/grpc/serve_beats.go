@@ -38,8 +38,8 @@ func (s *Service) beat(stream grpc.ServerStream) error {
 	}
 	// A sender times its link by the least timeout that any of its streams can have.
 	shortest, limit := s.source.Timeout(time.Millisecond), s.source.Timeout(0)
-	return s.supervise(limit, func(extend func(time.Duration)) error {
-		acks := newAckQueue(s, stream, timingFor(shortest).patience*4/5)
+	return s.supervise(limit, func(c call) error {
+		acks := newAckQueue(s, stream, c, timingFor(shortest).patience*4/5)
 		defer acks.wait()
 		for {
 			message := new(emptypb.Empty)
@@ -51,7 +51,7 @@ func (s *Service) beat(stream grpc.ServerStream) error {
 				return err
 			}
 			limit = max(limit, s.source.Timeout(a.slowest))
-			extend(limit)
+			c.extend(limit)
 			a.ack.TimeoutMs = toMillis(shortest)
 			if err := acks.send(a); err != nil {
 				return err

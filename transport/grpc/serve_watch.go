@@ -24,7 +24,7 @@ const (
 
 // watch serves one Watch call.
 func (s *Service) watch(stream grpc.ServerStream) error {
-	return s.supervise(feedPatience, func(extend func(time.Duration)) error {
+	return s.supervise(feedPatience, func(c call) error {
 		var p vitalspb.WatchRequest
 		if err := stream.RecvMsg(&p); err != nil {
 			return err
@@ -40,7 +40,7 @@ func (s *Service) watch(stream grpc.ServerStream) error {
 		}
 		req := wire.WatchRequest{Cursor: p.GetCursor(), SinceRev: p.SinceRev, Owner: p.GetOwner(), IDs: p.GetIds()}
 		return s.feed(stream.Context(), req, func(resp proto.Message) error {
-			extend(feedPatience)
+			c.extend(feedPatience)
 			return stream.SendMsg(resp)
 		})
 	})

@@ -93,28 +93,42 @@ func (s *Service) Close() {
 	s.source.Close()
 }
 
+// A call is the handle of a call that is being supervised.
+type call struct {
+	overdue *time.Timer
+	result  chan error
+}
+
+// extend gives the call another d to get on.
+func (c call) extend(d time.Duration) { c.overdue.Reset(d) }
+
+// end ends the call with err, unless it has a result already.
+func (c call) end(err error) {
+	select {
+	case c.result <- err:
+	default:
+	}
+}
+
 // supervise runs a call until it ends, the service closes, or limit passes without
 // the call extending it. A stream's reads and writes have no deadline: they are
 // interrupted only by the handler's return, so they need a goroutine of their own.
-func (s *Service) supervise(limit time.Duration, call func(extend func(time.Duration)) error) error {
-	overdue := time.NewTimer(limit)
-	defer overdue.Stop()
-	result := make(chan error, 1)
+func (s *Service) supervise(limit time.Duration, serve func(call) error) error {
+	c := call{time.NewTimer(limit), make(chan error, 1)}
+	defer c.overdue.Stop()
 
 	s.mu.Lock()
 	if s.open.Err() == nil {
-		s.calls.Go(func() {
-			result <- s.contain(func() error { return call(func(d time.Duration) { overdue.Reset(d) }) })
-		})
+		s.calls.Go(func() { c.end(s.contain(func() error { return serve(c) })) })
 	}
 	s.mu.Unlock()
 
 	select {
-	case err := <-result:
+	case err := <-c.result:
 		return err
 	case <-s.open.Done():
 		return errShutdown
-	case <-overdue.C:
+	case <-c.overdue.C:
 		return status.Error(codes.Unavailable, "the monitor gave up on a call that stood still")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,7 +16,11 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
@@ -213,4 +218,74 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		_, err := Register(grpc.NewServer(), eng, cfg)
 		testkit.ErrorIs(t, err, engine.ErrConfig, word)
 	}
+}
+
+func TestAServiceHasItsOwnTiming(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor(t, engine.Config{}, Config{Interval: time.Second, Timeout: 4 * time.Second, StuckBeats: 5})
+		call := m.rawCall()
+		for i := range 6 {
+			ack, err := call.exchange(&vitalspb.Beat{Id: "a", ProgressCounter: 7})
+			testkit.Must(t, err)
+			testkit.Equal(t, ack.GetTimeoutMs(), 4000)
+			testkit.Equal(t, ack.GetStates()[0] == vitalspb.State_STATE_STUCK, i == 5)
+			settle(time.Second)
+		}
+		settle(4 * time.Second)
+		testkit.Equal(t, m.eng.Streams()[0].State, engine.Dead)
+		testkit.Equal(t, m.calls(), [2]int{0, 1})
+	})
+}
+
+// A faultyStream is a host's wrapper with a bug in one of its methods.
+type faultyStream struct {
+	grpc.ServerStream
+	method string
+}
+
+func (s faultyStream) RecvMsg(m any) error { return s.call("RecvMsg", s.ServerStream.RecvMsg, m) }
+func (s faultyStream) SendMsg(m any) error { return s.call("SendMsg", s.ServerStream.SendMsg, m) }
+
+func (s faultyStream) call(method string, f func(any) error, m any) error {
+	if method == s.method {
+		panic("a bug in " + method)
+	}
+	return f(m)
+}
+
+func TestAPanicInTheHostsStreamWrapperEndsOnlyItsCall(t *testing.T) {
+	for _, method := range []string{"RecvMsg", "SendMsg"} {
+		synctest.Test(t, func(t *testing.T) {
+			log := new(testkit.Buffer)
+			m := newMonitor(t, engine.Config{Logger: slog.New(slog.NewTextHandler(log, nil))}, Config{},
+				grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+					return handler(srv, faultyStream{stream, method})
+				}))
+			for _, goodbye := range []bool{false, true} {
+				_, err := m.rawCall().exchange(&vitalspb.Beat{Id: "a", Goodbye: goodbye})
+				testkit.Equal(t, status.Code(err), codes.Internal)
+			}
+			for _, err := range Watch(t.Context(), m.connect(), wire.WatchRequest{}) {
+				testkit.Equal(t, status.Code(err), codes.Internal)
+				break
+			}
+			settle(time.Second)
+			testkit.Contains(t, log.String(), "a bug in "+method, "faultyStream")
+		})
+	}
+}
+
+func TestReflectionDescribesTheService(t *testing.T) {
+	_, addr := serveTCP(t, testkit.Engine(t, engine.Config{}), func(srv *grpc.Server) { reflection.Register(srv) })
+	call, err := reflectionpb.NewServerReflectionClient(connect(t, addr)).ServerReflectionInfo(t.Context())
+	testkit.Must(t, err)
+	testkit.Must(t, call.Send(&reflectionpb.ServerReflectionRequest{
+		MessageRequest: &reflectionpb.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: serviceName},
+	}))
+	answer, err := call.Recv()
+	testkit.Must(t, err)
+	var file descriptorpb.FileDescriptorProto
+	testkit.Must(t, proto.Unmarshal(answer.GetFileDescriptorResponse().GetFileDescriptorProto()[0], &file))
+	testkit.Equal[any](t, file.GetName(), serviceDesc.Metadata)
+	testkit.Equal(t, len(file.GetService()[0].GetMethod()), len(serviceDesc.Streams))
 }

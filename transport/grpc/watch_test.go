@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +20,7 @@ import (
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/internal/watch"
 	"github.com/vitals/vitals/transport/wire"
 	"github.com/vitals/vitals/transport/wire/vitalspb"
 )
@@ -217,4 +220,45 @@ func TestALargeSnapshotComesWhole(t *testing.T) {
 			break
 		}
 	})
+}
+
+func TestWatchKeepsToItsIDsAcrossAReconnect(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor(t, patient, Config{})
+		m.join("a", "b")
+		seen := m.watch(wire.WatchRequest{IDs: []string{"a", "c"}})
+		testkit.Equal(t, seen(), []string{"snapshot a"})
+		m.stop()
+		m.join("c", "d")
+		m.start()
+		settle(2 * maxPause)
+		testkit.Equal(t, seen(), []string{"disconnected", "c joined"})
+	})
+}
+
+func TestWatchersWaitTheirTurnToEncodeAndBeatsDoNot(t *testing.T) {
+	m := newMonitor(t, patient, Config{})
+	var others sync.WaitGroup
+	defer others.Wait()
+	release, holding := make(chan struct{}), make(chan struct{}, runtime.GOMAXPROCS(0))
+	for range max(1, runtime.GOMAXPROCS(0)/2) {
+		others.Go(func() { watch.Turn(func() { holding <- struct{}{}; <-release }) })
+		<-holding
+	}
+	var released atomic.Bool
+	others.Go(func() {
+		defer close(release)
+		defer released.Store(true)
+		snd := newSender(t, m.connect())
+		for range 100 {
+			if err := snd.Send(t.Context(), []engine.Beat{{ID: "a"}}); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for _, err := range Watch(t.Context(), m.connect(), wire.WatchRequest{}) {
+		testkit.Must(t, err)
+		testkit.Equal(t, released.Load(), true)
+		break
+	}
 }

@@ -2,10 +2,15 @@ package vitalsnats_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
@@ -160,4 +165,48 @@ func TestBeatsCrossACluster(t *testing.T) {
 		return m.Stats().Beats > 0
 	})
 	m.want("w0 joined")
+}
+
+func TestASplitLeafIsOneMassSilenceThatNamesIt(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0") // to find a free port
+	testkit.Must(t, err)
+	testkit.Must(t, listener.Close())
+	hub := natstest.Start(t, func(o *server.Options) {
+		o.ServerName, o.LeafNode.Host, o.LeafNode.Port = "hub", "127.0.0.1", listener.Addr().(*net.TCPAddr).Port
+	})
+	link := testkit.NewProxy(t, listener.Addr().String())
+	leaf := natstest.Start(t, func(o *server.Options) {
+		o.ServerName, o.LeafNode.Remotes = "leaf-7", []*server.RemoteLeafOpts{{URLs: []*url.URL{{Scheme: "nats", Host: link.Addr()}}}}
+	})
+	m, near, far := listen(t, hub.Connect(), vitalsnats.Config{}), newSender(t, hub.Connect()), newSender(t, leaf.Connect())
+	testkit.Eventually(t, "the subscription has spread", func() bool {
+		testkit.Must(t, far.Send(t.Context(), workers(0, 1)))
+		return m.Stats().Beats > 0
+	})
+	beat := func() {
+		testkit.Must(t, errors.Join(far.Send(t.Context(), workers(0, 100)), near.Send(t.Context(), workers(100, 300))))
+	}
+	beat()
+	testkit.Eventually(t, "all have joined", func() bool { return m.Stats().Streams[engine.Alive] == 300 })
+	m.sub.Drain()
+
+	link.Cut()
+	for range 5 {
+		m.clk.Advance(5 * sec)
+		beat()
+	}
+	got := map[string]int{}
+	for _, ev := range m.sub.Drain() {
+		got[fmt.Sprint(ev.Cause, " ", ev.Path+ev.Stream.Path, " ", ev.Stream.Mass)]++
+	}
+	testkit.Equal(t, got, map[string]int{"mass_silence leaf-7 false": 1, "timeout leaf-7 true": 100})
+}
+
+func TestTheHostsProbeBlindsTheReceiver(t *testing.T) {
+	nc := natstest.Start(t).Connect()
+	m := listen(t, nc, vitalsnats.Config{Probe: func(context.Context) error { return net.ErrClosed }})
+	publish(t, nc, "vitals.beat.a", "")
+	m.clk.Advance(time.Minute)
+	m.want("a joined", "nats blind")
+	testkit.ErrorIs(t, m.rcv.Err(), net.ErrClosed)
 }

@@ -2,6 +2,7 @@ package vitalsnats_test
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -101,4 +102,46 @@ func TestADenialConcernsOnlyTheIDsOfItsToken(t *testing.T) {
 	refused, _ := errors.AsType[transport.Refusals](newSender(t, nc).Send(t.Context(), workers(0, 3)))
 	testkit.Equal(t, slices.Sorted(maps.Keys(refused)), []string{"w0", "w2"})
 	testkit.ErrorIs(t, refused["w0"], nats.ErrPermissionViolation, "vitals.beat.w0")
+}
+
+func TestASubscriptionRefusedOnReconnectIsBlindnessAndIsTriedAgain(t *testing.T) {
+	for _, mayPublish := range []string{">", ""} {
+		srv := natstest.Start(t, func(o *server.Options) {
+			o.MaxSubs, o.Users = 1, []*server.User{user("monitor", mayPublish, ">"), user("w", ">", "")}
+		})
+		nc, worker := srv.Connect(as("monitor")), srv.Connect(as("w"))
+		m := listen(t, nc, vitalsnats.Config{})
+		hosts, err := nc.SubscribeSync("hosts")
+		testkit.Must(t, err)
+
+		// The client subscribes again in a random order, so either one may be refused.
+		seen := map[bool]bool{}
+		for try := 0; len(seen) < 2; try++ {
+			testkit.Equal(t, try < 500, true)
+			srv.Cut(nc)
+			srv.Heal(nc)
+			before, _, _ := hosts.Pending()
+			publish(t, worker, "hosts", "")
+			testkit.Must(t, nc.Flush())
+			after, _, _ := hosts.Pending()
+			refused := after > before
+			if seen[refused] {
+				continue
+			}
+			seen[refused] = true
+			m.clk.Advance(30 * sec)
+			testkit.Equal(t, m.Sight()[1].Blind, refused)
+			if refused {
+				testkit.ErrorIs(t, m.rcv.Err(), nats.ErrMaxSubscriptionsExceeded)
+				testkit.Must(t, hosts.Unsubscribe())
+				m.clk.Advance(15 * sec)
+				hosts, err = nc.SubscribeSync("hosts")
+				testkit.Must(t, err)
+			}
+			heard := m.Stats().Beats
+			publish(t, worker, "vitals.beat.a", "")
+			m.Sweep()
+			testkit.Equal(t, fmt.Sprint(m.Stats().Beats-heard, m.Sight()[1].Blind), "1 false")
+		}
+	}
 }

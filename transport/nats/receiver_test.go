@@ -2,6 +2,7 @@ package vitalsnats_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -137,4 +138,58 @@ func TestAReceiverDoesNotTakeItsEventsForBeats(t *testing.T) {
 	publish(t, nc, "vitals.event.a", "{}")
 	publish(t, nc, "vitals.a", "")
 	m.want("a joined")
+}
+
+func TestDecodeSkipsOtherMessagesAndTellsInstancesApart(t *testing.T) {
+	nc := natstest.Start(t).Connect()
+	m := listen(t, nc, vitalsnats.Config{Subject: "svc.*.status", Decode: func(msg *nats.Msg) (engine.Beat, error) {
+		var status struct{ Type, Instance string }
+		if err := json.Unmarshal(msg.Data, &status); err != nil {
+			return engine.Beat{}, err
+		}
+		if status.Type != "heartbeat" {
+			return engine.Beat{}, vitalsnats.ErrSkip
+		}
+		return engine.Beat{ID: vitalsnats.SubjectID(msg) + "/" + status.Instance}, nil
+	}})
+	for range 5 {
+		publish(t, nc, "svc.billing.status", `{"type":"heartbeat","instance":"a"}`)
+		if m.Sweep(); m.Stats().Beats == 1 {
+			publish(t, nc, "svc.billing.status", `{"type":"heartbeat","instance":"b"}`)
+		}
+		publish(t, nc, "svc.billing.status", `{"type":"log","instance":"b"}`)
+		m.clk.Advance(5 * sec)
+	}
+	m.want("billing/a joined", "billing/b joined", "billing/b timeout")
+	testkit.Equal(t, m.Stats().Refused["malformed"], 0)
+}
+
+func TestADeathSaysThatItsMessagesWereBeingRefused(t *testing.T) {
+	unreadable := func(msg *nats.Msg) (engine.Beat, error) {
+		if len(msg.Data) > 0 {
+			return engine.Beat{}, errors.New("unreadable")
+		}
+		return engine.Beat{}, nil
+	}
+	for _, cfg := range []vitalsnats.Config{{}, {Decode: unreadable}} {
+		nc := natstest.Start(t).Connect()
+		m := listen(t, nc, cfg)
+		publish(t, nc, "vitals.beat.a", "")
+		m.clk.Advance(5 * sec)
+		publish(t, nc, "vitals.beat.a", "{")
+		m.clk.Advance(15 * sec)
+		testkit.Contains(t, testkit.Await(t, m.sub, engine.CauseTimeout)[1].Reason, "refused")
+	}
+}
+
+func TestAReceiverHasItsOwnTiming(t *testing.T) {
+	nc := natstest.Start(t).Connect()
+	m := listen(t, nc, vitalsnats.Config{Interval: sec, Timeout: 4 * sec, StuckBeats: 5})
+	for _, want := range [][]string{{"a joined"}, nil, nil, nil, nil, {"a stuck"}} {
+		m.clk.Advance(sec)
+		publish(t, nc, "vitals.beat.a", `{"progress_counter":7}`)
+		m.want(want...)
+	}
+	m.clk.Advance(5 * sec)
+	m.want("a timeout")
 }

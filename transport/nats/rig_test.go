@@ -62,7 +62,14 @@ func newSender(t *testing.T, nc *nats.Conn) *vitalsnats.Sender {
 // emitter starts a worker on the monitor's clock.
 func (m *monitor) emitter(nc *nats.Conn, id string) *transport.Emitter {
 	m.t.Helper()
-	em, err := transport.NewEmitter(newSender(m.t, nc), transport.EmitterConfig{ID: id, Clock: m.clk})
+	return m.emitterWith(nc, id, vitalsnats.Config{})
+}
+
+func (m *monitor) emitterWith(nc *nats.Conn, id string, cfg vitalsnats.Config) *transport.Emitter {
+	m.t.Helper()
+	snd, err := vitalsnats.NewSender(nc, cfg)
+	testkit.Must(m.t, err)
+	em, err := transport.NewEmitter(snd, transport.EmitterConfig{ID: id, Clock: m.clk})
 	testkit.Must(m.t, err)
 	m.t.Cleanup(func() {
 		nc.Close()

@@ -43,11 +43,6 @@ func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
 	return srv, nil
 }
 
-// embedNATS runs the NATS server of --data-dir.
-func (m *monitor) embedNATS(opts *server.Options) (*server.Server, error) {
-	return m.runBroker(opts, newBrokerLog(m.log))
-}
-
 // runBroker runs a NATS server until the monitor stops.
 func (m *monitor) runBroker(opts *server.Options, log *brokerLog) (*server.Server, error) {
 	opts.NoSigs = true

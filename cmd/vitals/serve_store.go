@@ -9,6 +9,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/engine/filestore"
+	"github.com/vitals/vitals/internal/migrate"
 	"github.com/vitals/vitals/transport/nats/store"
 )
 
@@ -16,12 +19,15 @@ type storeOptions struct {
 	dir    string
 	shared bool
 	config store.Config
+	// notifiers are given to every store.
+	notifiers []store.Notifier
 }
 
 func (o *storeOptions) register(f *pflag.FlagSet) {
 	f.StringVar(&o.dir, "data-dir", "vitals-data", "`directory` that keeps the streams across restarts")
 	f.BoolVar(&o.shared, "nats-store", false, "keep the streams in the JetStream of --nats instead; monitors that share it fail over")
 	f.StringVar(&o.config.Bucket, "store-bucket", "vitals", "`name` of the key-value bucket of --nats-store")
+	f.StringVar(&o.config.Domain, "store-domain", "", "JetStream `domain` that holds the bucket, when --nats is a leaf node")
 	f.IntVar(&o.config.Copies, "store-copies", 0, "`number` of servers that hold a new bucket (default 3 in a cluster, else 1)")
 	f.StringVar(&o.config.Name, "replica", "", "`name` of this monitor among those that share a bucket (default the host's)")
 }
@@ -32,29 +38,35 @@ func (o *storeOptions) check(n *natsOptions) error {
 		return errors.New("--nats-store needs --nats")
 	case !o.shared && n.partitions != nil:
 		return errors.New("--partition needs --nats-store, so that a partition's streams can move with it")
-	case !o.shared && (o.config.Bucket != "vitals" || o.config.Copies != 0 || o.config.Name != ""):
-		return errors.New("--store-bucket, --store-copies and --replica need --nats-store")
+	case !o.shared && (o.config.Bucket != "vitals" || o.config.Domain != "" || o.config.Copies != 0 || o.config.Name != ""):
+		return errors.New("--store-bucket, --store-domain, --store-copies and --replica need --nats-store")
 	}
 	return nil
 }
 
+// usesDir reports whether the monitor keeps any streams in --data-dir.
+func (o *storeOptions) usesDir(n *natsOptions) bool { return !o.shared || n.partitions != nil }
+
 // restoreAndReceive opens each store just before listening for its streams: from
 // then on their silence counts, and another store may be slow to open.
 func (m *monitor) restoreAndReceive(ctx context.Context, o *serveOptions, nc *nats.Conn) error {
-	shared, local := o.store.config, store.Config{Bucket: "vitals", Name: "vitals"} // the lock keeps the name ours
-	if o.nats.events {
-		shared.Announce = store.Publish(nc, o.nats.receiver)
-		local.Announce = shared.Announce
+	if o.store.usesDir(&o.nats) {
+		if err := m.migrateDataDir(ctx, o.store.dir); err != nil {
+			return err
+		}
 	}
-	openShared := func(cfg store.Config) error { return storeError("--nats-store", m.openStore(ctx, nc, cfg)) }
-	openLocal := func() error { return storeError("--data-dir "+o.store.dir, m.openDataDir(ctx, o.store.dir, local)) }
+	shared := o.store.config
+	if shared.Notifiers = o.store.notifiers; o.nats.events {
+		shared.Announce = store.Publish(nc, o.nats.receiver)
+	}
+	local := filestore.Config{Announce: shared.Announce, Notifiers: shared.Notifiers}
 
 	if o.nats.partitions == nil {
 		var err error
 		if o.store.shared {
-			err = openShared(shared)
+			err = m.openBucket(ctx, nc, shared)
 		} else {
-			err = openLocal()
+			err = m.openFile(ctx, o.store.dir, migrate.File, local)
 		}
 		if err != nil {
 			return err
@@ -68,37 +80,39 @@ func (m *monitor) restoreAndReceive(ctx context.Context, o *serveOptions, nc *na
 		}
 		cfg := shared
 		cfg.Bucket, cfg.Keep = shared.Bucket+"-"+p.String(), p.Has
-		if err := openShared(cfg); err != nil {
+		if err := m.openBucket(ctx, nc, cfg); err != nil {
 			return err
 		}
 		if err := m.receiveNATS(nc, receiver); err != nil {
 			return err
 		}
 	}
-	// A stream from outside the partitions, such as one that beats over HTTP,
-	// belongs in none of their buckets.
-	local.Bucket, local.Keep = "unpartitioned", o.nats.elsewhere
-	return openLocal()
+	// A stream from outside the partitions, such as one that this monitor follows over
+	// SSE, belongs in none of their buckets.
+	local.Keep = o.nats.elsewhere
+	return m.openFile(ctx, o.store.dir, migrate.Unpartitioned, local)
 }
 
-var storeFlags = strings.NewReplacer("Bucket", "--store-bucket", "Copies", "--store-copies", "table full", "--max-streams is too low")
-
-func storeError(flag string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %s", flag, storeFlags.Replace(err.Error()))
-}
-
-func (m *monitor) openStore(ctx context.Context, nc *nats.Conn, cfg store.Config) error {
+func (m *monitor) openBucket(ctx context.Context, nc *nats.Conn, cfg store.Config) error {
 	st, err := store.Open(ctx, nc, m.eng, cfg)
 	if err != nil {
-		return err
+		return storeError("--nats-store", err)
 	}
-	m.onStop(func() {
-		if err := st.Close(); err != nil {
-			m.log.Error("cannot close the store", "bucket", cfg.Bucket, "error", err)
-		}
-	})
+	m.closeOnStop(func() error { return storeError("--nats-store: bucket "+cfg.Bucket, st.Close()) })
 	return nil
+}
+
+var storeFlags = strings.NewReplacer("Bucket", "--store-bucket", "Domain", "--store-domain", "Copies", "--store-copies")
+
+// storeError puts a store's complaint in the command's words.
+func storeError(flag string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, engine.ErrConfig):
+		return fmt.Errorf("%s: %s", flag, storeFlags.Replace(err.Error()))
+	case errors.Is(err, engine.ErrFull):
+		return fmt.Errorf("%s: --max-streams is too low: %w", flag, err)
+	}
+	return fmt.Errorf("%s: %w", flag, err)
 }

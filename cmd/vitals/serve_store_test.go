@@ -1,20 +1,20 @@
 package main
 
 import (
+	"archive/zip"
 	"bytes"
-	"log/slog"
+	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats.go"
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
-	"github.com/vitals/vitals/transport/nats/store"
+	"github.com/vitals/vitals/transport/nats/natstest"
 )
 
 func TestServeReportsAWorkerThatDiedWhileItWasDown(t *testing.T) {
@@ -45,57 +45,68 @@ func TestServeReportsAWorkerThatDiedWhileItWasDown(t *testing.T) {
 	testkit.Equal(t, strings.Contains(monitor.stderr.String(), "id=gone"), false)
 }
 
-func TestEmbeddedJetStreamComesBackAfterAFailure(t *testing.T) {
-	t.Parallel()
-	m := &monitor{eng: testkit.Engine(t, engine.Config{}), log: slog.New(slog.DiscardHandler)}
-	defer func() {
-		for _, cleanup := range slices.Backward(m.cleanups) {
-			cleanup()
-		}
-	}()
-	srv, err := m.embedJetStream(t.TempDir())
-	testkit.Must(t, err)
-	st, err := store.Open(t.Context(), dial(t, "", nats.InProcessServer(srv)), m.eng, store.Config{})
-	testkit.Must(t, err)
-
-	testkit.Must(t, srv.ShutdownJetStream()) // as the server does when it runs out of space
-	testkit.Must(t, m.eng.Expect("w"))
-	testkit.Eventually(t, "the stream is stored", func() bool {
-		info, err := srv.Jsz(nil)
-		return err == nil && info.Messages == 2
-	})
-	testkit.Must(t, st.Close())
-}
-
 func TestServeLeavesADamagedStoreAsItIs(t *testing.T) {
 	t.Parallel()
 	good := t.TempDir()
 	monitor := startServe(t, "--data-dir="+good, "--expect=a", "--expect=b", "--expect=c")
 	testkit.Equal(t, monitor.stop(), 0)
+	whole, err := os.ReadFile(filepath.Join(good, "vitals.db"))
+	testkit.Must(t, err)
 
-	for name, damage := range map[string]struct {
-		file string
-		do   func([]byte)
-	}{
-		"settings":   {"meta.inf", func(b []byte) { b[0] = 'x' }},
-		"one record": {"msgs/1.blk", func(b []byte) { b[bytes.Index(b, []byte(`"id":"b"`))] = 'x' }},
-		"all":        {"msgs/1.blk", func(b []byte) { copy(b, "xxxxxxxxxxxxxxxx") }},
+	for words, damaged := range map[string][]byte{
+		"cut short": whole[:len(bytes.TrimRight(whole, "\x00"))-1],
+		"empty":     {},
+		"checksum":  bytes.ReplaceAll(whole, []byte(`"id":"b"`), []byte(`"id":"x"`)),
 	} {
-		t.Run(name, func(t *testing.T) {
-			dir := t.TempDir()
-			testkit.Must(t, os.CopyFS(dir, os.DirFS(good)))
-			path := filepath.Join(dir, "jetstream/$G/streams/KV_vitals", damage.file)
-			before, err := os.ReadFile(path)
-			testkit.Must(t, err)
-			damage.do(before)
-			testkit.Must(t, os.WriteFile(path, before, 0o600))
+		dir := t.TempDir()
+		path := filepath.Join(dir, "vitals.db")
+		testkit.Must(t, os.WriteFile(path, damaged, 0o600))
 
-			p := finish(t, serveArgs(t, "--data-dir="+dir)...)
-			testkit.Equal(t, p.code, 1)
-			testkit.Contains(t, p.stderr.String(), "--data-dir "+dir, "unreadable store")
-			after, err := os.ReadFile(path)
-			testkit.Must(t, err)
-			testkit.Equal(t, bytes.Equal(after, before), true)
-		})
+		p := finish(t, serveArgs(t, "--data-dir="+dir)...)
+		testkit.Equal(t, p.code, 1)
+		testkit.Contains(t, p.stderr.String(), "--data-dir "+dir, "unreadable store", words)
+		after, err := os.ReadFile(path)
+		testkit.Must(t, err)
+		testkit.Equal(t, bytes.Equal(after, damaged), true)
+	}
+
+	p := finish(t, serveArgs(t, "--data-dir="+good, "--max-streams=2")...)
+	testkit.Equal(t, p.code, 1)
+	testkit.Contains(t, p.stderr.String(), "--max-streams is too low")
+}
+
+func TestServeOpensTheReleasesDirectoryOnceThatHasStopped(t *testing.T) {
+	t.Parallel()
+	archive, err := zip.OpenReader("../../internal/migrate/testdata/killed.zip")
+	testkit.Must(t, err)
+	root := t.TempDir()
+	testkit.Must(t, errors.Join(os.CopyFS(root, archive), archive.Close()))
+	dir := filepath.Join(root, "data")
+
+	release := flock.New(filepath.Join(dir, "lock"))
+	testkit.Must(t, release.Lock())
+	testkit.Contains(t, finish(t, serveArgs(t, "--data-dir="+dir)...).stderr.String(), "another vitals serve is using")
+	testkit.Must(t, release.Close())
+
+	monitor := startServe(t, "--data-dir="+dir)
+	monitor.logged("file=vitals.db streams=24")
+	got, err := release.TryLock()
+	testkit.Must(t, err)
+	testkit.Equal(t, got, false)
+	status := finish(t, "status", "--json", "--server", monitor.url("HTTP"))
+	testkit.Contains(t, status.stdout.String(), `"id":"nightly"`, `"owner":"payments"`, `"error":"disk full"`)
+	testkit.Equal(t, monitor.stop(), 0)
+}
+
+func TestServeKeepsItsBucketInADomain(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t, natstest.JetStream, func(o *server.Options) { o.JetStreamDomain = "hub" })
+	flags := []string{"--nats=" + srv.URL(), "--nats-store"}
+	testkit.Equal(t, startServe(t, append(flags, "--store-domain=hub")...).stop(), 0)
+	for words, args := range map[string][]string{
+		"--store-domain \"a.b\"": append(flags, "--store-domain=a.b"),
+		"need --nats-store":      {"--store-domain=hub"},
+	} {
+		testkit.Contains(t, finish(t, serveArgs(t, args...)...).stderr.String(), words)
 	}
 }

@@ -88,7 +88,7 @@ func (g *Group) leave(em *Emitter, failure string) error {
 	if g.ctx.Err() != nil { // the group's Close speaks for it
 		g.mu.Unlock()
 		<-g.closed
-		return nil
+		return nil //nolint:nilerr // a second Close is no error
 	}
 	g.lingering.Add(1)
 	if last := len(g.members) - 1; em.slot <= last && g.members[em.slot] == em {

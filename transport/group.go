@@ -113,7 +113,7 @@ func (g *Group) NewEmitter(cfg EmitterConfig) (*Emitter, error) {
 	em.slot = len(g.members)
 	g.members, g.urgent = append(g.members, em), append(g.urgent, em)
 	g.mu.Unlock()
-	g.wake(fakePatience)
+	g.wake(byCaller)
 	return em, nil
 }
 
@@ -124,7 +124,7 @@ func (g *Group) tick() {
 	members := slices.Clone(g.members)
 	g.mu.Unlock()
 	g.inspect()
-	g.wake(g.sendLimit() + connectLimit)
+	g.wake(byTimer)
 
 	var renewals sync.WaitGroup
 	started := false
@@ -140,13 +140,18 @@ func (g *Group) beatAll() {
 	g.mu.Lock()
 	g.allDue = true
 	g.mu.Unlock()
-	g.wake(fakePatience)
+	g.wake(byCaller)
 }
+
+// A waker is what has made a beat due.
+type waker bool
+
+const byTimer, byCaller waker = true, false
 
 // wake sees to it that what is due gets sent. Being due is only a mark: beats are
 // made as they go out, so a slow link gets fewer beats and never old ones. On a fake
-// clock it waits for them, for as long as patience.
-func (g *Group) wake(patience time.Duration) {
+// clock it waits for them.
+func (g *Group) wake(by waker) {
 	g.mu.Lock()
 	if g.sending || g.ctx.Err() != nil {
 		g.mu.Unlock()
@@ -156,10 +161,13 @@ func (g *Group) wake(patience time.Duration) {
 	g.flusher.Add(1)
 	g.mu.Unlock()
 
-	if tick.Fake(g.clock) {
-		within(patience, g.flush)
-	} else {
+	switch {
+	case !tick.Fake(g.clock):
 		go g.flush()
+	case by == byTimer:
+		g.flush()
+	default:
+		within(fakePatience, g.flush)
 	}
 }
 

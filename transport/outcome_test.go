@@ -67,7 +67,7 @@ var links = map[string]func(*testing.T, *engine.Engine) transport.Sender{
 	"nats": func(t *testing.T, eng *engine.Engine) transport.Sender {
 		srv := natstest.Start(t)
 		t.Cleanup(must(vitalsnats.Receive(srv.Connect(), eng, vitalsnats.Config{})).Close)
-		return must(vitalsnats.NewSender(srv.Connect(), vitalsnats.Config{}))
+		return must(vitalsnats.NewSender(srv.Connect(), vitalsnats.Config{Replies: true}))
 	},
 	"sse": func(t *testing.T, eng *engine.Engine) transport.Sender {
 		snd := sse.NewSender(sse.SenderConfig{})
@@ -90,9 +90,10 @@ func TestEachEmitterOfAGroupSeesItsOwnOutcome(t *testing.T) {
 			b := must(g.NewEmitter(transport.EmitterConfig{ID: "b"}))
 			clk.Advance(time.Minute)
 			testkit.Must(t, a.Status().Err)
-			if name == "nats" || name == "sse" { // nothing comes back
+			if name == "sse" { // nothing comes back
 				testkit.Must(t, b.Status().Err)
 			} else {
+				testkit.Eventually(t, "b has its reply", func() bool { return b.Status().Err != nil })
 				testkit.ErrorIs(t, b.Status().Err, engine.ErrFull, "no room")
 			}
 		})

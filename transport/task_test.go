@@ -95,7 +95,7 @@ func TestAParentWaitsOnItsChild(t *testing.T) {
 	parent.Begin("left open").Begin("and its part")
 	parent.Done()
 	parent.Begin("too late").Progress("")
-	s.clk.Advance(time.Hour)
+	s.clk.Advance(time.Minute)
 	s.want("1m25s recovered")
 }
 
@@ -105,7 +105,7 @@ func TestAPartStartsWithWhatIsLeftOfTheAllowance(t *testing.T) {
 	task.Allow(10 * time.Minute)
 	s.clk.Advance(time.Minute)
 	task.Begin("part")
-	s.clk.Advance(time.Hour)
+	s.clk.Advance(10 * time.Minute)
 	s.want("10m0s stuck part")
 }
 
@@ -115,9 +115,9 @@ func TestAnAllowanceCanBeEndless(t *testing.T) {
 		task := s.emitter(transport.EmitterConfig{}).Begin("parent")
 		s.clk.Advance(sec)
 		task.Allow(d)
-		s.clk.Advance(time.Hour)
+		s.clk.Advance(5 * time.Minute)
 		task.Begin("part")
-		s.clk.Advance(time.Hour)
+		s.clk.Advance(5 * time.Minute)
 		s.want()
 	}
 }

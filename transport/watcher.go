@@ -111,7 +111,7 @@ func (g *Group) giveUp(emitters []*Emitter) {
 	g.profiling = false
 	g.urgent = append(g.urgent, emitters...)
 	g.mu.Unlock()
-	g.wake(fakePatience)
+	g.wake(byTimer)
 	for _, c := range hung {
 		c.cancel(ErrStuck)
 	}

@@ -74,6 +74,7 @@ func newTrial(t *testing.T, r rule, connect func(*testing.T, *engine.Engine) Lin
 		tr.clock = clocktest.New()
 		cfg = engine.Config{Clock: tr.clock, CheckInterval: time.Second}
 	}
+	cfg.MaxStreams = r.room
 	tr.eng = newEngine(t, cfg)
 	tr.Link = connect(t, tr.eng)
 	if tr.Sender == nil || tr.CloseReceiver == nil {

@@ -59,6 +59,16 @@ type mute struct{ transport.Sender }
 func (mute) OnReconnect(func()) func()            { return func() {} }
 func (mute) Verdict(string) (engine.State, error) { return 0, nil }
 
+// A garbler spoils the replies of a Replier.
+type garbler struct {
+	transport.Replier
+	spoil func(*transport.Reply)
+}
+
+func (g garbler) OnReply(id string, f func(transport.Reply)) (func(), bool) {
+	return g.Replier.OnReply(id, func(r transport.Reply) { g.spoil(&r); f(r) })
+}
+
 var flaws = []struct {
 	name    string
 	subtest string
@@ -100,6 +110,16 @@ var flaws = []struct {
 	}},
 	{"loses_goodbyes", "Goodbye", "", func(s *sound) { s.editEach(func(b *engine.Beat) { b.Goodbye = false }) }},
 	{"gives_no_verdict", "Verdict", "", func(s *sound) { s.Sender = mute{s.Memory} }},
+	{"blames_all_for_one", "Refusals", "", func(s *sound) {
+		s.Sender = sendFunc(func(ctx context.Context, beats []engine.Beat) error {
+			if s.Send(ctx, beats) != nil {
+				return engine.ErrFull
+			}
+			return nil
+		})
+	}},
+	{"hides_deaths", "Replies", "", func(s *sound) { s.Sender = garbler{s.Memory, func(r *transport.Reply) { r.WasDead = false }} }},
+	{"loses_cancellations", "Cancel", "", func(s *sound) { s.Sender = garbler{s.Memory, func(r *transport.Reply) { r.Cancel.Seq = 0 }} }},
 	{"never_signals", "Reconnect", "", func(s *sound) { s.Sender = mute{s.Memory} }},
 	{"stays_down", "Reconnect", "", func(s *sound) { s.Link.Heal = func() {} }},
 	{"replays", "Reconnect", "", func(s *sound) {

@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
 	vitalsgrpc "github.com/vitals/vitals/transport/grpc"
 )
@@ -39,22 +38,20 @@ func (a agent) run(ctx context.Context, monitor string, dial []grpc.DialOption) 
 	defer func() { _ = em.Close() }() // says goodbye
 
 	time.Sleep(interval / 4) // waits for work: idle, and never stuck
-	task := em.Begin("reading the repository")
-	defer task.Done()
-	if err := read(em, a.files); err != nil {
+	if err := em.Do(ctx, "reading the repository", func(context.Context, *transport.Task) error { return read(em, a.files) }); err != nil {
 		return err
 	}
-
-	task.Progress("calling the model")
-	task.Allow(a.allow) // the call is silent, and may outlast the stuck window
-	if !a.callModel(ctx, em) {
-		task.Progress("calling a smaller model")
-		time.Sleep(interval)
+	err = em.Do(ctx, "calling the model", a.callModel)
+	if errors.Is(err, transport.ErrStuck) {
+		err = em.Do(ctx, "calling a smaller model", func(context.Context, *transport.Task) error {
+			time.Sleep(interval)
+			return nil
+		})
 	}
 	if a.crashes {
 		snd.Close() // like a killed process, it gets no goodbye out
 	}
-	return nil
+	return err
 }
 
 // read takes in files. Each adds to the context, and makes an event for a viewer
@@ -75,18 +72,13 @@ func read(em *transport.Emitter, files int) error {
 	)
 }
 
-// callModel reports whether the model answered. Over gRPC a worker hears the
-// monitor's verdict, so it can give up by itself once it is stuck.
-func (a agent) callModel(ctx context.Context, em *transport.Emitter) bool {
-	answer := time.After(a.think)
-	for em.Status().Verdict != engine.Stuck {
-		select {
-		case <-answer:
-			return true
-		case <-ctx.Done():
-			return false
-		case <-time.After(interval / 7):
-		}
+// callModel waits for the model. If that hangs, Do ends ctx.
+func (a agent) callModel(ctx context.Context, task *transport.Task) error {
+	task.Allow(a.allow) // the call is silent, and may outlast the stuck window
+	select {
+	case <-time.After(a.think):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return false
 }

@@ -1,5 +1,6 @@
 // Queue is a job queue over NATS that requeues the jobs of workers that die,
-// restart or leave, and accepts each job's result once.
+// restart or leave, cancels them where they may still run, and accepts each job's
+// result once.
 //
 //	go run ./examples/queue                                # on an embedded server
 //	go run ./examples/queue -nats URL [-creds user.creds]  # on yours

@@ -73,7 +73,7 @@ func checkStory(t *testing.T, address, creds string) {
 	testkit.Contains(t, out.String(),
 		"invoice-1 requeued: w1 has left", "invoice-2 requeued: w2 is dead", "invoice-3 requeued: w3 is dead",
 		"invoice-4 requeued: w4 ", // on a busy machine it may be dead before it is back
-		"invoice-3 refused from w3")
+		"invoice-3 dropped by w3: task cancelled by the monitor: requeued")
 
 	done := regexp.MustCompile(`\S+ done by \S+`).FindAllString(out.String(), -1)
 	slices.Sort(done)

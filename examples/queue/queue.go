@@ -97,6 +97,9 @@ func (q *queue) reclaim() {
 		why := q.gone(l.Holder)
 		if why != "" {
 			lost = append(lost, l.Job)
+			// A holder that is only cut off stops the job when it is back. This fails
+			// for one that has gone for good, and finish is the fence either way.
+			_ = q.engine.Cancel(l.Holder.ID, l.Holder.Incarnation, "requeued")
 			q.report(fmt.Sprintf("%s requeued: %s %s", l.Job, l.Holder.ID, why))
 		}
 		return why != ""
@@ -105,7 +108,7 @@ func (q *queue) reclaim() {
 }
 
 // gone says why h cannot hold a job, or returns "". A stuck worker keeps its job,
-// which would likely hang the next one too: page someone, and a restart frees it.
+// which would likely hang the next one too: it cancels the job itself and tries again.
 func (q *queue) gone(h holder) string {
 	s, known := q.engine.Stream(h.ID)
 	switch {

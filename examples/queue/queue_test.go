@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -42,7 +43,7 @@ type testWorker struct {
 }
 
 func (b *bench) start(id string) testWorker {
-	p := &process{Sender: b.broker}
+	p := &process{Replier: b.broker}
 	em, err := transport.NewEmitter(p, transport.EmitterConfig{ID: id, Clock: b.clk})
 	testkit.Must(b.t, err)
 	return testWorker{holder{id, em.Incarnation()}, p, em}
@@ -136,6 +137,28 @@ func TestADeadWorkerThatComesBackCannotFinishARequeuedJob(t *testing.T) {
 	testkit.Equal(t, b.finish(lease{"a", next.holder}), true)
 	testkit.Equal(t, b.finish(lease{"a", next.holder}), false)
 	testkit.Equal(t, b.take(w.holder), "b")
+}
+
+func TestAWorkerThatComesBackDropsOnlyTheJobThatWasRequeued(t *testing.T) {
+	b := newBench(t)
+	w := b.busy("w")
+	// Time passes within the job, which is slow but not hung.
+	work := func(meanwhile func()) error {
+		return w.em.Do(t.Context(), "job", func(ctx context.Context, task *transport.Task) error {
+			task.Allow(time.Hour)
+			b.clk.Advance(5 * time.Second)
+			meanwhile()
+			b.clk.Advance(time.Minute)
+			return ctx.Err()
+		})
+	}
+	testkit.ErrorIs(t, work(func() {
+		w.cut.Store(true)
+		b.clk.Advance(pastTimeout)
+		b.expect("a requeued: w is dead")
+		w.cut.Store(false)
+	}), transport.ErrCancelled, "requeued")
+	testkit.Must(t, work(func() {}))
 }
 
 func TestAnOldDeathDoesNotRobAWorkerThatIsBack(t *testing.T) {

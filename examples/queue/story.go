@@ -24,7 +24,7 @@ type story struct {
 	site
 	connect func() (*nats.Conn, error)
 	out     io.Writer
-	news    chan string // from the queue
+	news    chan string // from the queue and its workers
 
 	ctx     context.Context
 	fail    context.CancelCauseFunc
@@ -91,10 +91,9 @@ func (s *story) mishaps() {
 		s.await("done")
 	}
 
-	s.say("w3 is back, and hands in its job.")
+	s.say("w3 is back, and hears that its job has gone to another.")
 	w[2].cut.Store(false)
-	close(w[2].hurry)
-	s.await("invoice-3 refused")
+	s.await("invoice-3 dropped")
 
 	s.say("Each job was accepted exactly once.")
 }
@@ -121,9 +120,8 @@ func (s *story) await(words string) {
 
 // A process is a worker that the story can do things to.
 type process struct {
-	transport.Sender
-	cut      atomic.Bool   // its beats are lost
-	hurry    chan struct{} // closed to end its job now
+	transport.Replier
+	cut      atomic.Bool // its beats are lost
 	shutDown context.CancelFunc
 }
 
@@ -131,7 +129,7 @@ func (p *process) Send(ctx context.Context, beats []engine.Beat) error {
 	if p.cut.Load() {
 		return transport.ErrDisconnected
 	}
-	return p.Sender.Send(ctx, beats)
+	return p.Replier.Send(ctx, beats)
 }
 
 func (p *process) crash() {
@@ -142,7 +140,7 @@ func (p *process) crash() {
 // start starts a worker whose jobs each take d.
 func (s *story) start(id string, d time.Duration) *process {
 	ctx, cancel := context.WithCancel(s.ctx)
-	p := &process{hurry: make(chan struct{}), shutDown: cancel}
+	p := &process{shutDown: cancel}
 	s.workers.Go(func() {
 		if err := s.live(ctx, p, id, d); err != nil {
 			s.fail(err)
@@ -157,15 +155,19 @@ func (s *story) live(ctx context.Context, p *process, id string, d time.Duration
 		return err
 	}
 	defer nc.Close()
-	if p.Sender, err = vitalsnats.NewSender(nc, vitalsnats.Config{Prefix: s.prefix}); err != nil {
+	if p.Replier, err = vitalsnats.NewSender(nc, vitalsnats.Config{Prefix: s.prefix, Replies: true}); err != nil {
 		return err
 	}
-	return s.work(ctx, nc, p, id, func(ctx context.Context, _ string, task *transport.Task) {
+	return s.work(ctx, nc, p, id, func(ctx context.Context, job string, task *transport.Task) error {
 		task.Allow(d)
 		select {
 		case <-time.After(d):
-		case <-p.hurry:
+			return nil
 		case <-ctx.Done():
+			if cause := context.Cause(ctx); errors.Is(cause, transport.ErrCancelled) {
+				s.news <- fmt.Sprintf("%s dropped by %s: %v", job, id, cause)
+			}
+			return ctx.Err()
 		}
 	})
 }

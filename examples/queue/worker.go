@@ -10,8 +10,9 @@ import (
 	"github.com/vitals/vitals/transport"
 )
 
-// A handler does one job. It returns early if ctx ends.
-type handler func(ctx context.Context, job string, task *transport.Task)
+// A handler does one job. It gives up if ctx ends: at shutdown, when the job has
+// hung, or when the queue has given it to another worker.
+type handler func(ctx context.Context, job string, task *transport.Task) error
 
 // work does jobs until ctx ends, and then says goodbye. A job that it was in the
 // middle of is requeued at once.
@@ -29,10 +30,8 @@ func (s site) work(ctx context.Context, nc *nats.Conn, beats transport.Sender, i
 			pause(ctx, s.interval/4)
 			continue
 		}
-		task := em.Begin(job)
-		do(ctx, job, task)
-		task.Done()
-		if ctx.Err() == nil {
+		err := em.Do(ctx, job, func(ctx context.Context, task *transport.Task) error { return do(ctx, job, task) })
+		if err == nil {
 			s.ask(ctx, nc, "finish", lease{job, self})
 		}
 	}

@@ -151,7 +151,9 @@ func (r *Receiver) confirm(ctx context.Context) error {
 	}
 	r.replies.check()
 	err := r.sub.confirm(ctx)
-	r.relay.keep(ctx)
+	if !r.relay.probed.Load() {
+		r.relay.keep(ctx)
+	}
 	return err
 }
 

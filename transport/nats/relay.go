@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -197,13 +196,13 @@ func (r *relay) confirm(ctx context.Context, rt *route) error {
 	return rt.publish(ctx, []*nats.Msg{{Subject: rt.listen[0]}}) // empty, to test the permission
 }
 
-// keep is tend for a relay that has yet to carry a beat. Its trouble is logged but
-// blinds nobody, since a fleet that is all on NATS has no need of it.
+// keep is tend outside the relay's own probe. Until the relay has carried a beat, its
+// trouble is logged but blinds nobody, since a fleet that is all on NATS has no need of it.
 func (r *relay) keep(ctx context.Context) {
-	if r.probed.Load() {
-		return
-	}
-	if err := r.tend(ctx); errors.Is(err, nats.ErrPermissionViolation) || isFull(err) {
+	switch err := r.tend(ctx); {
+	case err != nil && r.probed.Load():
+		r.failure.Store(&err)
+	case isRefusal(err):
 		r.warn("vitals: beats sent over HTTP or gRPC will be refused, since NATS forbids passing them to the other monitors", err)
 	}
 }

@@ -2,7 +2,6 @@ package vitalsnats
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -90,7 +89,7 @@ func (s *Sender) checkInbox(ctx context.Context, token string) error {
 	if in.closed {
 		return nil
 	}
-	if err := in.sub.check(ctx); errors.Is(err, nats.ErrPermissionViolation) || isFull(err) {
+	if err := in.sub.check(ctx); isRefusal(err) {
 		return fmt.Errorf("the beat was sent, but no reply can be heard on %s: %w", in.sub.subject, err)
 	}
 	return nil

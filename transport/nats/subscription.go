@@ -95,6 +95,9 @@ func (s *subscription) denial() error {
 
 func isFull(err error) bool { return errors.Is(err, nats.ErrMaxSubscriptionsExceeded) }
 
+// isRefusal tells the server's refusal from trouble with the link.
+func isRefusal(err error) bool { return isFull(err) || errors.Is(err, nats.ErrPermissionViolation) }
+
 // renew subscribes again, to get an answer that cannot be mistaken for an older one.
 func (s *subscription) renew(ctx context.Context) error {
 	s.examined = false

@@ -1,0 +1,87 @@
+// Package webhook tells people of trouble. [New] posts it to a chat tool or to any
+// other webhook, and [NewAlertmanager] keeps it firing in a Prometheus Alertmanager.
+//
+// Both return a [Notifier]. Put that in the Notifiers of a store, which keeps what is
+// yet to be sent across restarts and failovers. With no store, give it to [Start].
+package webhook
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
+)
+
+// A Notifier is what a store's Config takes. All the stores of one engine can share one.
+type Notifier = storecore.Notifier
+
+// Config configures a [Notifier]. Only URL is required.
+type Config struct {
+	// URL is where to post, and may hold a user and password. It is a secret: no log,
+	// error or store gets any part of it.
+	URL string
+
+	// Secret signs each request as Standard Webhooks specifies. It is base64, with or
+	// without the prefix "whsec_". Empty means no signature.
+	Secret string
+
+	// PublicURL is the address at which people open the status page. With it, a
+	// notice links to its stream's page.
+	PublicURL string
+
+	// Name stands for the endpoint in logs, and is the key under which its events wait
+	// in a store. Empty means a hash of URL.
+	Name string
+
+	// Backlog is the most events that may wait. Past it the oldest are dropped, and a
+	// summary says so. Zero means 100,000.
+	Backlog int
+
+	// Transport makes the requests. Nil means [http.DefaultTransport].
+	Transport http.RoundTripper
+}
+
+const defaultBacklog = 100_000
+
+// parseURL reads the URL in a field. Its error does not quote it, as url.Parse's does.
+func parseURL(field, text string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return nil, fmt.Errorf("%w: %s must be a valid address that starts with https:// or http://", engine.ErrConfig, field)
+	}
+	return u, nil
+}
+
+// A page is the address of the status page, or empty if it has no public one.
+type page string
+
+func parsePage(text string) (page, error) {
+	if text == "" {
+		return "", nil
+	}
+	u, err := parseURL("PublicURL", text)
+	if err != nil {
+		return "", err
+	}
+	if u.User != nil {
+		return "", fmt.Errorf("%w: PublicURL must not hold a user or password, since every notice shows it", engine.ErrConfig)
+	}
+	u.Fragment = ""
+	return page(u.JoinPath("/").String()), nil
+}
+
+// of returns the address of one stream's page, or of the whole page for an empty id.
+func (p page) of(id string) string {
+	if p == "" || id == "" {
+		return string(p)
+	}
+	escaped := strings.ReplaceAll(url.QueryEscape(id), "+", "%20")
+	// A chat tool takes punctuation at the end of a link for the sentence's.
+	if last := len(escaped) - 1; strings.ContainsAny(escaped[last:], "._~-") {
+		escaped = fmt.Sprintf("%s%%%X", escaped[:last], escaped[last])
+	}
+	return string(p) + "#id=" + escaped
+}

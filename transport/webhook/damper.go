@@ -1,0 +1,85 @@
+package webhook
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/storecore"
+)
+
+const (
+	// A stream's error may change freeChanges times in a dampWindow before it is damped.
+	freeChanges, dampWindow = 3, 10 * time.Minute
+	// settled is how long a damped stream must be free of errors for that to be told.
+	settled = time.Minute
+)
+
+// A damper keeps a stream whose error changes at every beat from flooding the channel.
+// It holds back all but the latest change of each window. What it holds is only in
+// memory, so it never holds an error while the channel believes that there is none.
+type damper map[string]*chatter
+
+// A chatter is one stream's recent errors.
+type chatter struct {
+	window  time.Time // when it began
+	changes int       // told in the window
+	told    time.Time // the time of the last that was not held
+	// erring says that the stream has an error, and believed that the channel knows of one.
+	erring, believed bool
+
+	held    *engine.Event
+	heldAt  time.Time
+	skipped int // changes that held has replaced
+}
+
+// admit takes an event that is worth a notice, and reports whether to post it now.
+func (d damper) admit(ev engine.Event, now time.Time) bool {
+	c, erring := d[ev.Stream.ID], ev.Stream.Error != ""
+	if c == nil {
+		if ev.Cause != engine.CauseError {
+			return true
+		}
+		c = &chatter{window: now}
+		d[ev.Stream.ID] = c
+	}
+	change := ev.Cause == engine.CauseError || ev.Cause == engine.CauseCleared && c.erring && !erring
+	c.erring = erring
+	if change && c.changes >= freeChanges && c.believed {
+		if c.held != nil {
+			c.skipped++
+		}
+		c.held, c.heldAt = &ev, now
+		return false
+	}
+	if change {
+		c.changes++
+	}
+	// Any notice shows the stream's present error, so it outdates what is held.
+	c.told, c.believed, c.held, c.skipped = ev.Time, erring, nil, 0
+	return true
+}
+
+// release returns the held changes that are due. So that none overtakes an earlier
+// notice of its stream, it needs the time of the latest event that has been posted.
+func (d damper) release(now, posted time.Time, all bool) (due []storecore.Event) {
+	for id, c := range d {
+		ended := now.Sub(c.window) >= dampWindow
+		switch {
+		case c.held == nil && ended:
+			delete(d, id)
+		case c.held != nil && !c.told.After(posted) && (all || ended || !c.erring && now.Sub(c.heldAt) >= settled):
+			ev := *c.held
+			if c.skipped > 0 {
+				ev.Reason = join("; ", ev.Reason, fmt.Sprintf("%d earlier changes of its error were not posted", c.skipped))
+			}
+			due = append(due, storecore.Event{Event: ev, ID: digest(id, ev.Time.String(), strconv.FormatUint(ev.Rev, 10))})
+			c.window, c.believed, c.held, c.skipped = now, c.erring, nil, 0
+		}
+	}
+	slices.SortFunc(due, func(a, b storecore.Event) int { return cmp.Compare(a.Rev, b.Rev) })
+	return due
+}

@@ -1,0 +1,124 @@
+package webhook
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/vitals/vitals/internal/storecore"
+)
+
+const (
+	// lastWords bounds the posting of what is only in memory, when the last term ends.
+	lastWords = 2 * time.Second
+	// maxFaults is the most messages of the monitor's own trouble that wait.
+	maxFaults = 100
+)
+
+// lead posts what no store keeps: the monitor's own trouble, and damped errors.
+func (h *hook) lead(ctx context.Context, keep func(id string) bool) {
+	mass, leave := h.fleet.join(keep)
+	if mass {
+		h.mu.Lock()
+		h.mass.dead++
+		h.mu.Unlock()
+	}
+	var wg sync.WaitGroup
+	wg.Go(func() { h.watching.do(ctx, func() { h.watch(ctx) }) })
+	<-ctx.Done()
+	last := leave()
+	if wg.Wait(); last {
+		// A term that begins meanwhile keeps the duty, and carries on in place of this.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+		defer cancel()
+		h.watching.do(ctx, func() { h.handOver(ctx) })
+	}
+}
+
+// watch looks in one goroutine and posts in another, so that it misses nothing while
+// the endpoint is down.
+func (h *hook) watch(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() {
+		for storecore.Sleep(ctx, h.health.period()) {
+			h.flush(effort{ctx, ctx})
+		}
+	})
+	for storecore.Sleep(ctx, h.health.period()) {
+		h.look(false)
+	}
+}
+
+// look finds what has become due, or with all set, everything that is held.
+func (h *hook) look(all bool) {
+	now := time.Now()
+	news := h.health.poll(now)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, f := range news {
+		if len(h.faults) == maxFaults {
+			h.faults = h.faults[:maxFaults-2] // the first may be on its way, and the last says how things stand
+		}
+		h.faults = append(h.faults, faultMessage(f, now, h.page))
+	}
+	if all || len(h.released) == 0 {
+		h.released = append(h.released, h.damper.release(now, h.posted, all)...)
+	}
+}
+
+// flush posts what look has found, as far as the pace allows.
+func (h *hook) flush(ef effort) {
+	for more := true; more; {
+		more = h.postFault(ef) || h.postReleased(ef)
+	}
+}
+
+// postFault reports whether it has posted the oldest message of the monitor's own trouble.
+func (h *hook) postFault(ef effort) bool {
+	h.mu.Lock()
+	waiting := h.faults
+	h.mu.Unlock()
+	if len(waiting) == 0 || h.send(ef, waiting[0]) != nil {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.faults = h.faults[1:]
+	return true
+}
+
+// postReleased reports whether it has posted a message of what the damper has released.
+func (h *hook) postReleased(ef effort) bool {
+	h.mu.Lock()
+	events := h.released[:min(len(h.released), maxEvents)]
+	h.mu.Unlock()
+	if len(events) == 0 || !h.pace.Allow() && ef.patience.Err() == nil || h.send(ef, eventsMessage(events, h.page)) != nil {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.released = h.released[len(events):]
+	return true
+}
+
+// handOver posts what the next leader cannot know of, and forgets it.
+func (h *hook) handOver(ctx context.Context) {
+	h.look(true)
+	h.mu.Lock()
+	for _, f := range h.health.lasting() {
+		m := faultMessage(f, time.Now(), h.page)
+		m.ID += "-open"
+		m.note("This monitor has stopped leading. The next leader will say so if it has the same trouble.")
+		h.faults = append(h.faults, m)
+	}
+	h.mu.Unlock()
+
+	h.flush(effort{ctx, storecore.NoWait})
+	h.health.reset()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.faults, h.released = nil, nil
+	clear(h.damper)
+	clear(h.waited)
+}

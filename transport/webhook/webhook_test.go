@@ -1,0 +1,258 @@
+package webhook_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/internal/testkit"
+	"github.com/vitals/vitals/transport/webhook"
+)
+
+func TestAMessageTellsTheWholeStory(t *testing.T) {
+	const secret = "whsec_c2VjcmV0LW9mLXRoZS10ZXN0"
+	onFakeTime(t, webhook.Config{Secret: secret, PublicURL: "https://ops.test/vitals"}, func(r *rig) {
+		r.beat(engine.Beat{ID: "billing/7 é.", Activity: "3 tasks", Error: "db is slow", Labels: map[string]string{"team": "pay", "az": "b"}, Stalls: []engine.Stall{
+			{Task: 4, Activity: "rendering", For: time.Minute, Stack: "sync.Lock lock.go:1\nmain.a a.go:2\nmain.b b.go:3\nmain.c c.go:4\nmain.d d.go:5"},
+		}})
+		p := r.posts()[0]
+		const link = "https://ops.test/vitals/#id=billing%2F7%20%C3%A9%2E"
+		testkit.Equal(r.t, strings.Split(p.Text, " · "), []string{
+			"`billing/7 é.` is stuck (joined)", "error `db is slow`", "activity `rendering`",
+			"stack `sync.Lock lock.go:1 ← main.a a.go:2 ← main.b b.go:3 ← main.c c.go:4`",
+			"labels `az=b`, `team=pay`", "2000-01-01 00:00:00 UTC", link,
+		})
+		testkit.Equal(r.t, []string{p.Link, p.Event.Stream.ID, p.Event.ID, p.header.Get("Webhook-Id")}, []string{link, "billing/7 é.", p.ID, p.ID})
+		testkit.Equal(r.t, p.Trouble, true)
+
+		verifier, err := standardwebhooks.NewWebhook(secret)
+		testkit.Must(r.t, err)
+		testkit.Must(r.t, verifier.Verify(p.body, p.header))
+	})
+}
+
+func TestTroubleAndItsEndArePostedAndNothingElse(t *testing.T) {
+	alive := engine.Beat{ID: "a"}
+	for name, tc := range map[string]struct {
+		story func(*rig)
+		want  []string
+	}{
+		"a healthy life": {func(r *rig) {
+			r.beat(engine.Beat{ID: "a", Incarnation: 1})
+			r.beat(engine.Beat{ID: "a", Incarnation: 2, Labels: map[string]string{"v": "2"}})
+			r.beat(engine.Beat{ID: "a", Incarnation: 2, Goodbye: true})
+			r.beat(engine.Beat{ID: "a", Incarnation: 3})
+			r.eng.Forget("a")
+		}, nil},
+		"a restore": {func(r *rig) {
+			testkit.Must(r.t, r.eng.Restore([]engine.Stream{{ID: "a", State: engine.Dead, Cause: engine.CauseTimeout, Since: time.Now()}}))
+		}, nil},
+		"death": {func(r *rig) {
+			r.beat(alive)
+			r.pass(20 * time.Second)
+			r.beat(alive)
+		}, []string{"`a` is dead (timeout)", "`a` is alive again (revived)"}},
+		"a stall": {func(r *rig) {
+			r.pass(20*time.Second, engine.Beat{ID: "a", Progress: 1})
+			r.beat(engine.Beat{ID: "a", Progress: 2})
+		}, []string{"`a` is stuck (stuck)", "`a` has recovered (recovered)"}},
+		"an error that a beat ends": {func(r *rig) {
+			r.beat(engine.Beat{ID: "a", Error: "x"})
+			r.beat(alive)
+		}, []string{"`a` reports an error (error)", "`a` has recovered (cleared)"}},
+		"an error that a goodbye ends": {func(r *rig) {
+			r.beat(engine.Beat{ID: "a", Error: "x"})
+			r.beat(engine.Beat{ID: "a", Goodbye: true})
+		}, []string{"`a` reports an error (error)", "`a` has ended cleanly (goodbye)"}},
+		"a failure that is forgotten": {func(r *rig) {
+			r.fail("a")
+			r.eng.Forget("a")
+		}, []string{"`a` has failed (failed)", "`a` has been forgotten (forgotten)"}},
+		"a missed run": {func(r *rig) {
+			testkit.Must(r.t, r.eng.Expect("a", engine.WithInterval(time.Minute), engine.WithGrace(time.Second)))
+			r.pass(70 * time.Second)
+			r.beat(engine.Beat{ID: "a", Goodbye: true})
+		}, []string{"`a` has missed its run (missed)", "`a` has ended cleanly (goodbye)"}},
+		"trouble within a mute": {func(r *rig) {
+			r.beat(alive)
+			testkit.Must(r.t, r.eng.Mute("a", time.Minute))
+			r.pass(30 * time.Second)
+			r.pass(time.Minute, alive)
+		}, nil},
+		"trouble that outlasts a mute": {func(r *rig) {
+			r.beat(alive)
+			testkit.Must(r.t, r.eng.Mute("a", time.Minute))
+			r.pass(59 * time.Second)
+			testkit.Equal(r.t, len(r.posts()), 0)
+			r.pass(2 * time.Second)
+		}, []string{"`a` is dead (unmuted)"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeTime(t, webhook.Config{}, func(r *rig) {
+				tc.story(r)
+				r.stop()
+				var got []string
+				for _, p := range r.posts() {
+					headline, _, _ := strings.Cut(p.Text, " · ")
+					got = append(got, headline)
+					testkit.Equal(r.t, p.Trouble, len(got) == 1)
+				}
+				testkit.Equal(r.t, got, tc.want)
+			})
+		})
+	}
+}
+
+func TestABurstIsAFewMessagesThatNameEveryDeath(t *testing.T) {
+	onFakeTime(t, webhook.Config{}, func(r *rig) {
+		var want []string
+		for i, b := range workers("w", 10_000) {
+			testkit.Must(r.t, r.eng.Observe(failure(b.ID)))
+			if want = append(want, b.ID+" failed"); i%100 == 99 {
+				time.Sleep(50 * time.Millisecond)
+			}
+		}
+		r.pass(30 * time.Second)
+		testkit.Equal(r.t, slices.Equal(r.told(), want), true)
+		posts := r.posts()
+		if len(posts) > 8 {
+			r.t.Fatalf("%d messages", len(posts))
+		}
+		for _, p := range posts {
+			testkit.Equal(r.t, len(p.Text) <= 2000 && len(p.body) < 1<<20, true)
+		}
+		testkit.Contains(r.t, posts[len(posts)-1].Text, " × has failed: `w", " more")
+	})
+}
+
+func TestAMassSilenceIsOneMessage(t *testing.T) {
+	onFakeTime(t, webhook.Config{}, func(r *rig) {
+		fleet := workers("w", 200)
+		for some := range slices.Chunk(fleet, 50) {
+			r.pass(time.Second, some...)
+		}
+		r.pass(time.Minute)
+		testkit.Equal(r.t, r.told(), []string{"engine mass_silence"})
+		testkit.Equal(r.t, len(r.posts()[0].Streams), 200)
+		testkit.Contains(r.t, r.posts()[0].Text, "200 of 200", "`w0`, `w1`")
+
+		r.pass(10*time.Second, fleet[1:]...)
+		posts := r.posts()
+		testkit.Contains(r.t, posts[len(posts)-1].Text, "alive again", "1 still dead since the mass silence: `w0`")
+	})
+}
+
+func TestAMassSilenceOfMutedStreamsIsNone(t *testing.T) {
+	onFakeTime(t, webhook.Config{}, func(r *rig) {
+		fleet := workers("w", 20)
+		r.pass(time.Second, fleet...)
+		for _, b := range fleet {
+			testkit.Must(r.t, r.eng.Mute(b.ID, time.Hour))
+		}
+		r.pass(12*time.Second, engine.Beat{ID: "late"}) // its death is marked as one of theirs
+		r.pass(time.Minute)
+		testkit.Equal(r.t, r.told(), []string{"late timeout"})
+	})
+}
+
+func TestAChangingErrorDoesNotFlood(t *testing.T) {
+	for name, errorAt := range map[string]func(int) string{
+		"new text":  func(i int) string { return fmt.Sprint("attempt ", i) },
+		"on or off": func(i int) string { return []string{"", "refused"}[i%2] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeTime(t, webhook.Config{}, func(r *rig) {
+				for i := range 1800 {
+					r.pass(time.Second, engine.Beat{ID: "a", Error: errorAt(i)})
+				}
+				if n := len(r.told()); n < 4 || n > 9 {
+					r.t.Fatalf("half an hour gave %v", r.told())
+				}
+				r.pass(11*time.Minute, engine.Beat{ID: "a", Error: "disk full"})
+				posts := r.posts()
+				testkit.Contains(r.t, posts[len(posts)-1].Text, "disk full")
+
+				r.pass(62*time.Second, engine.Beat{ID: "a"})
+				r.beat(engine.Beat{ID: "a", Error: "again"})
+				r.beat(engine.Beat{ID: "a"})
+				r.stop()
+				testkit.Equal(r.t, r.told()[len(posts):], []string{"a cleared", "a error", "a cleared"})
+			})
+		})
+	}
+}
+
+func TestOnlyALastingBlindnessIsPosted(t *testing.T) {
+	onFakeTime(t, webhook.Config{}, func(r *rig) {
+		var down atomic.Bool
+		src, err := r.eng.NewSource(engine.SourceConfig{Name: "nats", Probe: func(context.Context) error {
+			if down.Load() {
+				return errors.New("no route")
+			}
+			return nil
+		}})
+		testkit.Must(r.t, err)
+		defer src.Close()
+		outage := func(d time.Duration) {
+			down.Store(true)
+			r.pass(d)
+			down.Store(false)
+			r.pass(10 * time.Second)
+		}
+		outage(8 * time.Second)
+		testkit.Equal(r.t, r.told(), nil)
+
+		r.answerWith(always(503))
+		outage(time.Minute)
+		r.answerWith(nil)
+		r.pass(time.Minute)
+		testkit.Equal(r.t, r.told(), []string{"nats blind", "nats sighted"})
+		testkit.Contains(r.t, r.posts()[0].Text, "blind on `nats`", "no route")
+
+		down.Store(true)
+		r.pass(time.Minute)
+		r.eng.Close()
+		r.stop()
+		testkit.Equal(r.t, r.told()[2:], []string{"nats blind", "nats blind"})
+		testkit.Contains(r.t, r.posts()[3].Text, "stopped leading")
+	})
+}
+
+// A sickStore is a store of which only the status is used.
+type sickStore struct {
+	engine.Store
+	failing atomic.Bool
+}
+
+func (s *sickStore) Status() engine.StoreStatus {
+	if s.failing.Load() {
+		return engine.StoreStatus{Name: "vitals.db", Error: "no space left on device"}
+	}
+	return engine.StoreStatus{Name: "vitals.db"}
+}
+
+func TestAFailingStoreIsOneMessage(t *testing.T) {
+	onFakeTime(t, webhook.Config{}, func(r *rig) {
+		var st sickStore
+		defer r.eng.Attach(&st)()
+		for _, d := range []time.Duration{time.Second, 10 * time.Minute} {
+			st.failing.Store(true)
+			r.pass(d)
+			st.failing.Store(false)
+			r.pass(5 * time.Second)
+		}
+		posts := r.posts()
+		testkit.Equal(r.t, len(posts), 2)
+		testkit.Contains(r.t, posts[0].Text, "`vitals.db` is failing", "no space left")
+		testkit.Contains(r.t, posts[1].Text, "`vitals.db` works again")
+		testkit.Equal(r.t, []bool{posts[0].Trouble, posts[1].Trouble}, []bool{true, false})
+	})
+}

@@ -30,6 +30,7 @@ type serveOptions struct {
 	store  storeOptions
 	grpc   grpcOptions
 	sse    sseOptions
+	notify notifyOptions
 }
 
 func serveCommand() *cobra.Command {
@@ -71,6 +72,7 @@ func serveCommand() *cobra.Command {
 	o.store.register(f)
 	o.grpc.register(f)
 	o.sse.register(f)
+	o.notify.register(f)
 	return cmd
 }
 
@@ -162,6 +164,11 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 	if err := cmp.Or(o.nats.check(), o.store.check(&o.nats)); err != nil {
 		return err
 	}
+	notifiers, err := m.notifiers(&o.notify)
+	if err != nil {
+		return err
+	}
+	o.store.notifiers = notifiers
 	// A second monitor on the directory is told of that, and not of a port in use.
 	if err := m.lockDataDir(o); err != nil {
 		return fmt.Errorf("--data-dir: %w", err)

@@ -81,7 +81,7 @@ func TestRunHeartbeatsWaitOnlySoLongForTheEndOfALine(t *testing.T) {
 		s.heartbeat([]byte("[2s]\n"))
 		time.Sleep(s.patience - 1)
 		testkit.Equal(t, got.String(), "quick ok\n[1s]\nslow")
-		time.Sleep(2)
+		time.Sleep(time.Millisecond)
 		s.heartbeat([]byte("[3s]\n"))
 		testkit.Equal(t, got.String(), "quick ok\n[1s]\nslow\n[2s]\n[3s]\n")
 	})

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -48,10 +49,12 @@ func TestTheEndOfAChildIsNotItsWorkOverAgain(t *testing.T) {
 func TestACommandThatKeepsWaitingForACPUIsWorking(t *testing.T) {
 	for looks, want := range map[string]string{"RRRRRR.R": "....ww.w", "RRR.RRR": "......w", "R..RR...R.RR.": "............."} {
 		var m meter
-		got := ""
-		for _, look := range looks {
-			got += map[bool]string{true: "w", false: "."}[m.worked(readings{1: {runnable: look == 'R'}}, time.Second)]
-		}
+		got := strings.Map(func(look rune) rune {
+			if m.worked(readings{1: {runnable: look == 'R'}}, time.Second) {
+				return 'w'
+			}
+			return '.'
+		}, looks)
 		testkit.Equal(t, got, want)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"net/url"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -37,21 +38,19 @@ func (l *runLink) openGRPC(ctx context.Context, u *url.URL) (transport.Sender, e
 	return &runSender{life: ctx, connect: func() (runConn, error) { return runConnectGRPC(ctx, u.Host, options) }}, nil
 }
 
-// runConnectGRPC returns a connection that is open, and lasts until ctx ends.
+// runConnectGRPC waits for a connection to open or be refused. It lasts until ctx ends.
 func runConnectGRPC(ctx context.Context, target string, options []grpc.DialOption) (runConn, error) {
 	conn, err := vitalsgrpc.Dial(target, options...)
 	if err != nil {
 		return runConn{}, err
 	}
-	ready := func() bool { return conn.GetState() == connectivity.Ready }
-	conn.Connect()
-	conn.WaitForStateChange(ctx, connectivity.Idle)
-	conn.WaitForStateChange(ctx, connectivity.Connecting)
-	if !ready() { // only a call tells why, and any will do
-		if _, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, nil); err != nil {
-			_ = conn.Close()
-			return runConn{}, fmt.Errorf("%w: %s", transport.ErrDisconnected, status.Convert(err).Message())
-		}
+	// Any call will do, even one that the server lacks: it keeps the connection from
+	// going idle while that opens, and tells why if it does not.
+	opening, cancel := context.WithTimeout(ctx, runPatience)
+	defer cancel()
+	if _, err := grpc_health_v1.NewHealthClient(conn).Check(opening, nil); status.Code(err) == codes.Unavailable {
+		_ = conn.Close()
+		return runConn{}, fmt.Errorf("%w: %s", transport.ErrDisconnected, status.Convert(err).Message())
 	}
 	sender, err := vitalsgrpc.NewSender(conn)
 	if err != nil {
@@ -61,7 +60,7 @@ func runConnectGRPC(ctx context.Context, target string, options []grpc.DialOptio
 		sender.Close()
 		_ = conn.Close()
 	})
-	return runConn{sender, ready}, nil
+	return runConn{sender, func() bool { return conn.GetState() == connectivity.Ready }}, nil
 }
 
 // A runBearer is a token for gRPC calls.

@@ -22,7 +22,7 @@ func TestRunTakesSilentWorkForProgress(t *testing.T) {
 	for name, script := range map[string]string{
 		"computing":                     runSpin,
 		"writing":                       `while :; do printf %20000s x >/dev/null; sleep 0.1; done`,
-		"in brief children":             `while :; do sh -c 'i=0; while [ $((i+=1)) -lt 5000 ]; do :; done'; done`,
+		"in brief children":             `while :; do sh -c 'i=0; while [ $((i+=1)) -lt 40000 ]; do :; done'; done`,
 		"in a process group of its own": `trap 'kill $!' TERM; timeout 60 sh -c '` + runSpin + `' & wait`,
 	} {
 		t.Run(name, func(t *testing.T) {

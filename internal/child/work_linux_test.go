@@ -1,0 +1,25 @@
+package child
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/shirou/gopsutil/v4/process"
+
+	"github.com/vitals/vitals/internal/testkit"
+)
+
+func TestAReadingIncludesChildrenThatHaveEnded(t *testing.T) {
+	self := &process.Process{Pid: int32(os.Getpid())}
+	before := read(self)
+	brief := exec.Command("sh", "-c", `printf %100000s x; i=0; while [ $((i+=1)) -lt 100000 ]; do :; done`)
+	testkit.Must(t, brief.Run())
+	after := read(self)
+
+	used := brief.ProcessState.UserTime() + brief.ProcessState.SystemTime()
+	testkit.Equal(t, after.cpu-before.cpu >= used-20*time.Millisecond, true) // each of the two is cut to a tick
+	testkit.Equal(t, after.written-before.written >= 100000, true)
+	testkit.Equal(t, after.turnover != before.turnover, true)
+}

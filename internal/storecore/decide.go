@@ -74,10 +74,13 @@ func heardLater(a, b engine.Stream) bool {
 	return a.LastBeat.After(b.LastBeat)
 }
 
-// missedSince reports whether a dead job has missed another run between was and now.
+// missedSince reports whether a job that was dead already has since missed a run.
 func missedSince(was, now *engine.Stream, skew time.Duration) bool {
-	return was.State == engine.Dead && now.State == engine.Dead && !was.Due.IsZero() && now.Due.Sub(was.Due) > skew &&
-		now.LastBeat.Sub(was.LastBeat) <= skew && SamePolicy(was, now)
+	if was.State != engine.Dead || now.State != engine.Dead || now.Cause != engine.CauseMissed {
+		return false
+	}
+	ran := now.LastBeat.Sub(was.LastBeat)
+	return was.Cause != engine.CauseMissed && ran > -skew || ran > skew
 }
 
 func sameVerdict(a, b *engine.Stream) bool {
@@ -161,7 +164,8 @@ func differences(was, st engine.Stream, now time.Time, skew time.Duration) (even
 		add(engine.CauseFailed, st.LastBeat)
 	case newRun:
 		add(engine.CauseRestarted, now)
-	case missedSince(&was, &st, skew):
+	}
+	if missedSince(&was, &st, skew) {
 		add(engine.CauseMissed, now)
 	}
 	if len(events) > 0 && newRun {
@@ -229,7 +233,7 @@ func gist(st *engine.Stream) string {
 	words(st.Policy.Cron, st.Policy.TZ, st.Error, strconv.FormatBool(st.Expected), strconv.FormatBool(st.CrashLoop))
 	switch st.State {
 	case engine.Dead:
-		number(st.LastBeat.Unix(), st.Due.Unix())
+		number(st.LastBeat.Unix(), int64(st.Cause))
 	case engine.Pending: // a job can run and be expected again between two readings
 		number(st.Since.UnixMilli())
 	}

@@ -35,10 +35,10 @@ type change struct {
 
 	// Run is the incarnation that failed or was cancelled, and Failure its error. Stalls
 	// has the one stall that the change is about.
-	Run uint64         `json:"run,omitzero"`
-	Failure   string         `json:"failure,omitzero"`
-	Task      uint64         `json:"task,omitzero"`
-	Stalls    []engine.Stall `json:"stalls,omitempty"`
+	Run     uint64         `json:"run,omitzero"`
+	Failure string         `json:"failure,omitzero"`
+	Task    uint64         `json:"task,omitzero"`
+	Stalls  []engine.Stall `json:"stalls,omitempty"`
 }
 
 func changeOf(ev engine.Event, n int) change {

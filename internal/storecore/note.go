@@ -43,6 +43,7 @@ func (t *Term) Begin() uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.storedRev = t.start.Rev
+	t.begun.Store(true)
 	return t.start.Rev
 }
 

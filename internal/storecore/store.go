@@ -124,8 +124,11 @@ func (s *Store) Close() error { return s.close() }
 // Keeps reports whether the stream belongs in this store.
 func (s *Store) Keeps(id string) bool { return s.cfg.Keep(id) }
 
-// Leading reports whether a term is running.
-func (s *Store) Leading() bool { return s.term.Load() != nil }
+// Leading reports whether a term has begun, and so the table has all that is stored.
+func (s *Store) Leading() bool {
+	t := s.term.Load()
+	return t != nil && t.begun.Load()
+}
 
 // Sync returns once what the engine now holds of a stream is committed.
 func (s *Store) Sync(ctx context.Context, id string) error {
@@ -154,7 +157,7 @@ func (s *Store) Err() error {
 func (s *Store) Status() engine.StoreStatus {
 	status := engine.StoreStatus{Name: s.cfg.Name}
 	if t := s.term.Load(); t != nil {
-		status.Leading, status.Lag = true, t.lag()
+		status.Leading, status.Lag = t.begun.Load(), t.lag()
 	}
 	if err := s.Storing.Err(); err != nil {
 		status.Error = err.Error()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vitals/vitals/engine"
@@ -25,6 +26,7 @@ type Term struct {
 	calls  chan func()   // run on the goroutine that notes
 	wake   chan struct{} // tells the writer that there is work
 	finish context.CancelFunc
+	begun  atomic.Bool
 	result chan error // of the writer
 
 	// These belong to the goroutine that notes.
@@ -122,17 +124,20 @@ func (t *Term) listen(ctx context.Context, news chan<- struct{}) {
 	}
 }
 
-// do runs f on the goroutine that notes.
+// do runs f on the goroutine that notes. After an error f may still be running.
 func (t *Term) do(ctx context.Context, f func()) error {
-	done := make(chan struct{})
-	select {
-	case t.calls <- func() { f(); close(done) }:
-		<-done
-		return nil
-	case <-t.held.Done():
-		return ErrNotLeading
-	case <-ctx.Done():
-		return fmt.Errorf("the store is busy: %w", ctx.Err())
+	calls, done := t.calls, make(chan struct{})
+	for {
+		select {
+		case calls <- func() { f(); close(done) }:
+			calls = nil
+		case <-done:
+			return nil
+		case <-t.held.Done():
+			return ErrNotLeading
+		case <-ctx.Done():
+			return fmt.Errorf("the store is busy: %w", ctx.Err())
+		}
 	}
 }
 

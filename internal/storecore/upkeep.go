@@ -34,7 +34,7 @@ type upkeep struct {
 
 // awaited reports whether silence can be bad news of the stream.
 func awaited(st *engine.Stream) bool {
-	return st.State != engine.Dead && st.State != engine.Left || !st.Due.IsZero()
+	return st.State != engine.Dead && st.State != engine.Left || !st.Due.IsZero() && st.Cause != engine.CauseMissed
 }
 
 // rare reports whether each of the stream's beats is stored.

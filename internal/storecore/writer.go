@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -188,54 +187,6 @@ func (t *Term) commit(entries []Entry, rest bool) (n int, err error) {
 		head.Streams, head.Behind, head.Counted = 0, true, t.backend.Head().Counted
 	}
 	return n, t.backend.Commit(entries[:n], head)
-}
-
-// makeRoom commits by themselves all the deletions that have been noted, and returns the
-// entries that are left. A crash can then lose the news that a stream was forgotten, but
-// the store would otherwise stay full for good.
-func (t *Term) makeRoom(entries []Entry) (left []Entry, freed bool) {
-	deleted := map[Key]bool{}
-	for _, e := range entries {
-		if e.Value == nil {
-			deleted[e.Key] = true
-		}
-	}
-	t.mu.Lock()
-	for key, value := range t.open.entries {
-		if value == nil && !t.open.deleted[key] {
-			deleted[key] = true
-		}
-	}
-	for _, q := range t.queues {
-		for _, seq := range q.gone {
-			if key := noticeKey(q.Name, seq); !t.open.deleted[key] {
-				deleted[key] = true
-			}
-		}
-	}
-	t.mu.Unlock()
-
-	var deletions []Entry
-	for key := range deleted {
-		deletions = append(deletions, Entry{Key: key})
-	}
-	for len(deletions) > 0 {
-		n, err := t.commit(deletions, false)
-		if err != nil && !errors.Is(err, ErrOverLimit) {
-			return entries, false
-		} else if err == nil {
-			deletions = deletions[n:]
-		}
-	}
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.open.deleted == nil {
-		t.open.deleted = map[Key]bool{}
-	}
-	maps.Copy(t.open.deleted, deleted)
-	t.sealed.head.Streams = 0 // it counts records that are gone
-	return slices.DeleteFunc(entries, func(e Entry) bool { return deleted[e.Key] }), len(deleted) > 0
 }
 
 // fail answers all who wait. Their changes stay noted, and are stored if the backend recovers.

@@ -175,9 +175,10 @@ func (b *backend) repair() error {
 // commitWhenFull does what a full bucket still allows. It renews the lease, since another
 // leader would do no better, and it makes deletions one by one.
 func (b *backend) commitWhenFull(entries []storecore.Entry, full error) error {
-	if b.lease.Repairing || b.put(nil, b.unfinished(), false) != nil && b.lease.Streams != 0 {
-		return full // a deletion would make the count of streams false
+	if b.lease.Repairing {
+		return full
 	}
+	_ = b.put(nil, b.unfinished(), false) // if even that does not fit, it will after a deletion
 	if len(entries) == 0 || slices.ContainsFunc(entries, func(e storecore.Entry) bool { return e.Value != nil }) {
 		return full
 	}
@@ -188,6 +189,9 @@ func (b *backend) commitWhenFull(entries []storecore.Entry, full error) error {
 		b.mu.Lock()
 		b.set(e)
 		b.mu.Unlock()
+		if b.lease.Streams != 0 { // the count must not stay higher than the truth
+			_ = b.put(nil, b.unfinished(), false)
+		}
 	}
 	return nil
 }

@@ -106,14 +106,7 @@ func (s *Store) follow(ctx context.Context) (t *storecore.Term) {
 // otherwise passes its orders on.
 func (s *Store) step(ctx context.Context, waiters []*waiter) (*storecore.Term, error) {
 	f, b := &s.follower, s.backend
-	err := b.update(ctx, b.bucket, false, f.changed)
-	s.readLedger()
-	busy := map[string]bool{}
-	for _, o := range f.pending {
-		busy[o.ID] = true
-	}
-	s.adopt(func(id string) bool { return !busy[id] })
-
+	err := s.catchUp(ctx)
 	if errors.Is(err, nats.ErrNoResponders) || err == nil && b.lapsed() {
 		// This finds a bucket that is gone. And a copy can answer reads in an outage, but
 		// nobody can renew a lease, so the holder gets its chance afterwards.
@@ -129,6 +122,19 @@ func (s *Store) step(ctx context.Context, waiters []*waiter) (*storecore.Term, e
 		return s.takeOver()
 	}
 	return nil, s.forward(ctx, s.cfg.Lease/2, waiters) // a leader that is silent must not delay its replacement for long
+}
+
+// catchUp reads the bucket and the ledger, and adopts the stored orders of each stream for
+// which this replica has none of its own to pass on.
+func (s *Store) catchUp(ctx context.Context) error {
+	err := s.backend.update(ctx, s.backend.bucket, false, s.follower.changed)
+	s.readLedger()
+	busy := map[string]bool{}
+	for _, o := range s.follower.pending {
+		busy[o.ID] = true
+	}
+	s.adopt(func(id string) bool { return !busy[id] })
+	return err
 }
 
 // hearsMore reports whether this replica has, for a whole lease, heard through all its
@@ -158,6 +164,9 @@ func (s *Store) adopt(ready func(id string) bool) {
 		delete(f.changed, id)
 		stored := s.core.Record(id).Stream
 		held, known := s.eng.Stream(id)
+		// The host may have given another order since the ledger was read. An earlier one
+		// of its own, which the leader has stored, must not undo that.
+		read := f.orders[id].stream()
 		// Expect has a stream beat again, which is right only if the leader's did.
 		awaited := held.State == engine.Left && stored.State == engine.Pending && !storecore.Supersedes(held, stored)
 		switch {
@@ -165,7 +174,7 @@ func (s *Store) adopt(ready func(id string) bool) {
 		case stored.State == 0:
 			f.adopted[id] = stored
 			s.eng.Forget(id)
-		case awaited || !storecore.SameOrders(&stored, &held):
+		case awaited || !storecore.SameOrders(&stored, &read):
 			// What a full table refuses now, a takeover tries again.
 			if f.adopted[id] = stored; s.eng.AdoptPolicy(stored) == nil && awaited {
 				_ = s.eng.Expect(id)

@@ -78,6 +78,9 @@ func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*wai
 		}
 		orders, f.pending = orders[n:], f.pending[min(n, len(f.pending)):]
 	}
+	if len(waiters) > 0 {
+		_ = s.catchUp(ctx) // so that the caller reads what is stored; the next step reports a failure
+	}
 	for _, w := range waiters {
 		w.answer(nil)
 	}

@@ -73,7 +73,7 @@ func (s *Store) lead(open context.Context, t *storecore.Term) error {
 	})
 	err := t.Run(open)
 	_ = requests.Unsubscribe()
-	serving.Lock() //nolint:staticcheck // it waits for the requests that have begun, and lets no other begin
+	serving.Lock() // waits for the requests that have begun, and lets no other begin
 	if err != nil {
 		return err
 	}

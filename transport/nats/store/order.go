@@ -45,7 +45,7 @@ type order struct {
 	Labels   *map[string]string `json:"labels,omitzero"`
 
 	// MutedUntil is the zero time to end a mute.
-	MutedUntil *time.Time            `json:"muted_until,omitzero"`
+	MutedUntil *time.Time            `json:"muted_until,omitempty"`
 	Cancels    []engine.Cancellation `json:"cancels,omitempty"`
 	Goodbye    *goodbye              `json:"goodbye,omitzero"`
 }
@@ -84,6 +84,10 @@ func ordersOf(st *engine.Stream) orders {
 	return orders{st.Expected, st.Policy, st.MutedUntil, st.Cancels}
 }
 
+func (o orders) stream() engine.Stream {
+	return engine.Stream{Expected: o.expected, Policy: o.policy, Muted: !o.mutedUntil.IsZero(), MutedUntil: o.mutedUntil, Cancels: o.cancels}
+}
+
 func (o orders) none() bool { return !o.expected && o.mutedUntil.IsZero() && len(o.cancels) == 0 }
 
 // orderFor returns the order that leads from was to the stream of ev, if there is one.
@@ -110,7 +114,7 @@ func orderFor(was orders, ev engine.Event) (o order, ok bool) {
 
 	// A mute runs out on each replica by itself, and the leader's may have been extended.
 	ranOut := !st.Muted && !ev.Time.Before(was.mutedUntil)
-	if !ranOut && !storecore.SameMute(&engine.Stream{Muted: !was.mutedUntil.IsZero(), MutedUntil: was.mutedUntil}, st) {
+	if !ranOut && !storecore.SameMute(new(was.stream()), st) {
 		o.MutedUntil = &st.MutedUntil
 	}
 	o.Cancels = slices.DeleteFunc(slices.Clone(st.Cancels), func(c engine.Cancellation) bool { return slices.Contains(was.cancels, c) })

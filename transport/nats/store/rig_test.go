@@ -93,6 +93,7 @@ func (r *rig) startBehind(name string) (*replica, *testkit.Proxy) {
 	proxy := testkit.NewProxy(r, strings.TrimPrefix(r.srv.URL(), "nats://"))
 	nc, err := nats.Connect(proxy.Addr())
 	testkit.Must(r, err)
+	r.Cleanup(nc.Close)
 	return r.startOn(nc, r.Engine(engine.Config{}), Config{Name: name}), proxy
 }
 

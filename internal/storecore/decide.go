@@ -131,6 +131,9 @@ func sameEvent(a, b engine.Event, skew time.Duration) bool {
 	if a.Cause == engine.CauseFailed && b.Cause == engine.CauseFailed {
 		return a.Incarnation == b.Incarnation && (a.Incarnation != 0 || near && a.Error == b.Error) // a run fails once
 	}
+	if a.To == engine.Pending && a.From != b.From { // the first Expect, and one for the next run
+		return false
+	}
 	return near && a.Cause == b.Cause && a.Task == b.Task && sameVerdict(&a.Stream, &b.Stream) && a.Stream.Error == b.Stream.Error
 }
 

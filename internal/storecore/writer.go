@@ -146,7 +146,7 @@ func (t *Term) seal() []Entry {
 
 // commitAll stores the sealed generation, trying again until running ends.
 func (t *Term) commitAll(running context.Context, entries []Entry) error {
-	for {
+	for patience := 2; ; {
 		closing := running.Err() != nil
 		n, err := t.commit(entries, true)
 		if errors.Is(err, ErrNoRoom) {
@@ -162,7 +162,9 @@ func (t *Term) commitAll(running context.Context, entries []Entry) error {
 		case err != nil:
 			t.Storing.Set(err)
 			t.fail(err)
-			if closing {
+			if closing && errors.Is(err, context.DeadlineExceeded) && patience > 0 {
+				patience-- // the store may only be slow
+			} else if closing {
 				return fmt.Errorf("the last changes were not stored: %w", err)
 			}
 			Sleep(running, min(RetryDelay, cmp.Or(t.cfg.Renew, RetryDelay)))

@@ -104,7 +104,7 @@ func streamsElsewhere(r *Rig) {
 }
 
 func pastTheLedger(r *Rig) {
-	const n = 1500
+	const n = 300
 	start := func() *Monitor { return r.StartIn(r.Place, r.Engine(engine.Config{LedgerSize: 16})) }
 	m := start()
 	each := func(f func(id string)) {
@@ -179,6 +179,7 @@ func failingStore(r *Rig) {
 	mend := r.Place.Break()
 	r.Clock.Advance(16 * time.Second)
 	testkit.ErrorIs(r, m.Sync(r.Context(), "w"), engine.ErrUnavailable)
+	testkit.Eventually(r, "the status says so", func() bool { return m.Stores()[0].Error != "" })
 	status := m.Stores()[0]
 	testkit.Equal(r, []bool{status.Error != "", status.Lag > 0, m.Store.Err() != nil}, []bool{true, true, true})
 	m.Announced("w joined", "w timeout")

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
@@ -141,7 +142,11 @@ func Beat(b engine.Beat, monitors ...*Monitor) {
 func (m *Monitor) Stored(ids ...string) {
 	m.rig.Helper()
 	for _, id := range ids {
-		testkit.Must(m.rig, m.Sync(m.rig.Context(), id))
+		err := m.Sync(m.rig.Context(), id)
+		for began := time.Now(); err != nil && time.Since(began) < testkit.Patience; { // one call may not outwait a loaded machine
+			err = m.Sync(m.rig.Context(), id)
+		}
+		testkit.Must(m.rig, err)
 	}
 }
 

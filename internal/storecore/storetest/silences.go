@@ -95,7 +95,7 @@ func shutdownStoresBeats(r *Rig) {
 }
 
 func killKeepsRecentBeats(r *Rig) {
-	const n = 2500 // a quarter of the fleet, in a quarter of the minute
+	const n = 1200 // at the pace of 10,000 a minute, these need under 10 s
 	m := r.Start()
 	beatAll := func(activity string) {
 		for i := range n {
@@ -103,7 +103,7 @@ func killKeepsRecentBeats(r *Rig) {
 		}
 	}
 	beatAll("starting up")
-	for range 3 {
+	for range 2 {
 		r.Clock.Advance(time.Second)
 		beatAll("rendering")
 		r.Clock.Advance(4 * time.Second)

@@ -208,7 +208,7 @@ func TestFailoverOnACluster(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.StartCluster(t, 3, natstest.JetStream)
 	r := rigOn(t, cluster[0], cluster.Connect())
-	cfg := Config{Name: "a", Lease: 5 * time.Second}
+	cfg := Config{Name: "a", Lease: time.Minute}
 	a := r.startOn(cluster[1].Connect(), r.Engine(engine.Config{}), cfg)
 	cfg.Name = "b"
 	b := r.startOn(cluster[2].Connect(), r.Engine(engine.Config{}), cfg)
@@ -298,7 +298,7 @@ func TestDeathAndReturnThatTheLeaderCouldNotAnnounceAreNotLost(t *testing.T) {
 	r.Clock.Advance(16 * time.Second)
 	beat(engine.Beat{ID: "w"}, a, b)
 	r.renewed(10) // it goes on leading for two leases
-	a.Kill()
+	a.Monitor.Kill()
 	b.Announced("w timeout", "w revived")
 }
 

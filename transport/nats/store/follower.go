@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 	"time"
@@ -15,6 +16,8 @@ import (
 
 // A follower is what a replica keeps while another leads.
 type follower struct {
+	name    string // see request.From
+	given   uint64 // counts its orders
 	ledger  *engine.Reader
 	orders  map[string]orders // as of the last event read, of the streams that have any
 	changed map[string]bool   // streams whose records have changes that are yet to be adopted
@@ -38,9 +41,15 @@ type observation struct {
 
 func newFollower(eng *engine.Engine, afterRev uint64) follower {
 	return follower{
-		ledger: eng.NewReader(engine.ReaderConfig{SinceRev: &afterRev}),
+		name: rand.Text(), ledger: eng.NewReader(engine.ReaderConfig{SinceRev: &afterRev}),
 		orders: map[string]orders{}, changed: map[string]bool{},
 	}
+}
+
+func (f *follower) add(o order) {
+	f.given++
+	o.N = f.given
+	f.pending = append(f.pending, o)
 }
 
 // takeRecent empties the recent events, and returns those up to a revision.
@@ -218,7 +227,7 @@ func (s *Store) readEvent(ev engine.Event) {
 		f.recent = slices.DeleteFunc(f.recent, func(o observation) bool { return o.Stream.ID == st.ID })
 		// What the engine forgets by itself is for the leader's engine to decide.
 		if !ev.Evicted && (!echo || adopted.State != 0) {
-			f.pending = append(f.pending, order{ID: st.ID, Forget: true})
+			f.add(order{ID: st.ID, Forget: true})
 		}
 		delete(f.orders, st.ID)
 		return
@@ -228,7 +237,7 @@ func (s *Store) readEvent(ev engine.Event) {
 			return
 		}
 		if o, ok := orderFor(f.orders[st.ID], ev); ok {
-			f.pending = append(f.pending, o)
+			f.add(o)
 		}
 	}
 	if f.hold(st); ev.To != 0 || ev.Cause == engine.CauseRestarted || storecore.IsNews(ev.Cause) {
@@ -255,13 +264,13 @@ func (s *Store) readSnapshot(snap *engine.Snapshot) {
 		f.hold(&st)
 		if o, ok := orderFor(was, engine.Event{Time: s.eng.Config().Clock.Now(), Stream: st}); ok {
 			if r := s.core.Record(st.ID); !storecore.SameOrders(&r.Stream, &st) {
-				f.pending = append(f.pending, o)
+				f.add(o)
 			}
 		}
 	}
 	for id, was := range before {
 		if _, echo := f.adopted[id]; was.expected && !echo { // the engine never forgets such a stream by itself
-			f.pending = append(f.pending, order{ID: id, Forget: true})
+			f.add(order{ID: id, Forget: true})
 		}
 	}
 }

@@ -51,7 +51,8 @@ func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*wai
 	}
 	for i := range f.recent {
 		if o := &f.recent[i]; awaited[o.Stream.ID] && !o.passed && (o.Cause == engine.CauseGoodbye || o.Cause == engine.CauseFailed) {
-			o.passed, f.pending = true, append(f.pending, order{ID: o.Stream.ID, Goodbye: goodbyeOf(o.Event)})
+			o.passed = true
+			f.add(order{ID: o.Stream.ID, Goodbye: goodbyeOf(o.Event)})
 		}
 	}
 	orders := slices.Clone(f.pending)
@@ -89,7 +90,7 @@ func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*wai
 
 // request sends the first n orders, which are as many as fit in a message.
 func (s *Store) request(ctx context.Context, orders []order) (n int, ans answer, err error) {
-	req := request{Version: storecore.Version}
+	req := request{Version: storecore.Version, From: s.follower.name}
 	for size := 0; n < min(len(orders), maxRequest); n++ {
 		o := s.withProgress(orders[n])
 		if size += len(storecore.Encode(o)) + 1; size > int(s.nc.MaxPayload())-headerRoom {

@@ -3,10 +3,8 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -63,11 +61,12 @@ func (s *Store) takeOver() (*storecore.Term, error) {
 // lead runs a term, and meanwhile serves the followers.
 func (s *Store) lead(open context.Context, t *storecore.Term) error {
 	var serving sync.RWMutex
+	desk := &desk{Store: s, term: t, followers: map[string]*progress{}}
 	requests, _ := s.nc.Subscribe(s.cfg.subject(), func(msg *nats.Msg) { // both calls fail only on a closed connection
 		if msg.Reply != "" && serving.TryRLock() {
 			go func() {
 				defer serving.RUnlock()
-				s.serve(t, msg)
+				desk.serve(msg)
 			}()
 		}
 	})
@@ -88,57 +87,4 @@ func (s *Store) lead(open context.Context, t *storecore.Term) error {
 // may send its next to any of them.
 func (s *Store) tellFollowers() {
 	_ = s.nc.Publish(s.cfg.subject(), nil) // they read it soon in any case
-}
-
-// serve carries out a follower's request, and answers once that is stored. Without an
-// answer the follower asks again, here or of the next leader.
-func (s *Store) serve(t *storecore.Term, msg *nats.Msg) {
-	req, err := storecore.Decode[request](msg.Data)
-	if err != nil || req.Version != storecore.Version {
-		s.logRefusal(errors.Join(errors.New("it is from another release"), err))
-		return
-	}
-	ans := answer{Version: storecore.Version, Refused: map[string]string{}}
-	ids, deadline := make([]string, len(req.Orders)), time.Now().Add(min(s.cfg.period(), time.Second))
-	for i, o := range req.Orders {
-		ids[i] = o.ID
-		if o.Goodbye != nil && s.awaitGoodbye(o, deadline) {
-			continue
-		}
-		if err := o.carryOut(s.eng); errors.Is(err, engine.ErrClosed) {
-			return
-		} else if err != nil {
-			s.logRefusal(err)
-			ans.Refused[o.ID] = err.Error()
-		}
-	}
-	if err := t.Sync(context.Background(), ids...); errors.Is(err, storecore.ErrNotLeading) {
-		return
-	} else if unfit, ok := errors.AsType[storecore.UnfitError](err); ok {
-		ans.Refused[unfit.ID] = err.Error()
-	} else if err != nil {
-		ans.Error = fmt.Sprintf("%.256s", err)
-	}
-	_ = msg.Respond(storecore.Encode(ans))
-	s.tellFollowers()
-}
-
-// awaitGoodbye reports whether this replica hears by itself, before the deadline, the
-// goodbye that a follower has heard. It should, and a failure must not count twice.
-func (s *Store) awaitGoodbye(o order, deadline time.Time) bool {
-	for ev := o.Goodbye.event(o.ID); ; time.Sleep(2 * time.Millisecond) {
-		st, _ := s.eng.Stream(o.ID)
-		if ev.Cause == engine.CauseGoodbye && st.State == engine.Left || s.core.Has(ev) {
-			return true
-		}
-		if time.Now().After(deadline) {
-			return false
-		}
-	}
-}
-
-func (s *Store) logRefusal(err error) {
-	if err != nil {
-		s.log.Warn("vitals: refused a follower's request", "error", err)
-	}
 }

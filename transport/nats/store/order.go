@@ -12,8 +12,10 @@ import (
 
 // A request passes orders from a follower to the leader.
 type request struct {
-	Version int     `json:"v"`
-	Orders  []order `json:"orders"`
+	Version int `json:"v"`
+	// From is drawn at random each time that a replica begins to follow.
+	From   string  `json:"from"`
+	Orders []order `json:"orders"`
 }
 
 // An answer says that a request is stored, but for the orders of the streams in Refused,
@@ -33,6 +35,9 @@ func (r refusal) Error() string { return string(r) }
 // changed, so that it cannot undo what another replica was told a moment before. With
 // nothing but an id, it asks that the stream be stored as the leader has it.
 type order struct {
+	// N counts a follower's orders from one, so that a request which is sent again is
+	// not carried out again.
+	N      uint64 `json:"n,omitzero"`
 	ID     string `json:"id"`
 	Forget bool   `json:"forget,omitzero"`
 
@@ -121,7 +126,7 @@ func orderFor(was orders, ev engine.Event) (o order, ok bool) {
 	return o, o.Expect || o.MutedUntil != nil || len(o.Cancels) > 0
 }
 
-// carryOut repeats the call on the leader's engine. Doing so twice does no harm.
+// carryOut repeats the call on the leader's engine.
 func (o order) carryOut(eng *engine.Engine) error {
 	if o.Forget {
 		eng.Forget(o.ID)
@@ -134,7 +139,7 @@ func (o order) carryOut(eng *engine.Engine) error {
 			return err
 		}
 	}
-	if o.MutedUntil != nil {
+	if st, _ := eng.Stream(o.ID); o.MutedUntil != nil && !storecore.SameMute(&st, new(orders{mutedUntil: *o.MutedUntil}.stream())) {
 		if err := eng.Mute(o.ID, max(0, o.MutedUntil.Sub(eng.Config().Clock.Now()))); err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func TestSuite(t *testing.T) {
 		r := rigOn(t, srv, srv.Connect())
 		return storetest.Place{
 			Open: func(eng *engine.Engine, cfg storecore.Config) (storetest.Store, func(), error) {
-				return r.place(srv.Connect(), Config{Name: "a", Lease: time.Second}).Open(eng, cfg)
+				return r.place(srv.Connect(), Config{Name: "a", Lease: time.Minute}).Open(eng, cfg)
 			},
 			Break: func() func() {
 				srv.Stop()
@@ -63,6 +63,15 @@ type replica struct {
 	rig   *rig
 	store *Store
 	nc    *nats.Conn
+}
+
+// Kill ends the replica with no last word to the server. A leader first announces what it
+// can, so that its successor's news does not depend on how far it had got.
+func (p *replica) Kill() {
+	if p.store.Leading() && p.nc.IsConnected() {
+		p.News()
+	}
+	p.Monitor.Kill()
 }
 
 func (r *rig) place(nc *nats.Conn, cfg Config) storetest.Place {

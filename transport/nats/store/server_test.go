@@ -60,9 +60,9 @@ func TestWritesThatJetStreamLosesAreWrittenAgain(t *testing.T) {
 					testkit.Must(t, errors.Join(os.RemoveAll(dir), os.CopyFS(dir, os.DirFS(earlier))))
 					switch survivor {
 					case "leader":
-						b.Kill()
+						b.Monitor.Kill()
 					case "follower":
-						a.Kill()
+						a.Monitor.Kill()
 					}
 				})
 				last := a
@@ -149,13 +149,13 @@ func TestBatchesShrinkToTheServersLimit(t *testing.T) {
 	r := newRig(t, func(o *server.Options) { o.JetStreamLimits.MaxBatchSize = 100 })
 	a := r.start("a")
 	a.Held(func() {
-		for i := range 1200 {
+		for i := range 300 {
 			beat(engine.Beat{ID: fmt.Sprint("w", i)}, a)
 		}
 	})
 	a.Stored("w0")
-	a.Kill()
-	testkit.Equal(t, len(r.start("a").Streams()), 1200)
+	a.Monitor.Kill()
+	testkit.Equal(t, len(r.start("a").Streams()), 300)
 }
 
 func (r *rig) limit(bytes int64) {

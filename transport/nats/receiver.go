@@ -116,9 +116,9 @@ func (r *Receiver) start(ctx context.Context) error {
 	if err := r.sub.open(); err != nil {
 		return err
 	}
-	if err := connError(r.line.nc); err != nil {
-		r.fault.Store(&err)
-		return nil
+	if down := connError(r.line.nc); down != nil {
+		r.fault.Store(&down)
+		return nil //nolint:nilerr // the receiver starts blind
 	}
 	if err := r.line.ping(ctx, r.settings.Interval); err != nil {
 		return err

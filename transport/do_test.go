@@ -17,6 +17,7 @@ import (
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport"
 	"github.com/vitals/vitals/transport/console"
+	"github.com/vitals/vitals/transport/internal/stacks"
 )
 
 // stalls returns the stall that each new event is about.
@@ -72,6 +73,7 @@ func hang(ctx context.Context, _ *transport.Task) error {
 func TestOnlyTheHungJobIsCancelledAndItsStackIsReported(t *testing.T) {
 	live(t, func(s *scene, em *transport.Emitter) {
 		var failed []int
+		profiles := stacks.Taken()
 		for i := range 100 {
 			job, start := func(ctx context.Context, _ *transport.Task) error { time.Sleep(sec); return ctx.Err() }, time.Now()
 			if i == 50 {
@@ -85,6 +87,7 @@ func TestOnlyTheHungJobIsCancelledAndItsStackIsReported(t *testing.T) {
 			}
 		}
 		testkit.Equal(s.t, failed, []int{50})
+		testkit.Equal(s.t, stacks.Taken()-profiles, 1) // none for the healthy
 		stalls := s.stalls()
 		testkit.Equal(s.t, activities(stalls), []string{"job 50"})
 		testkit.Equal(s.t, regexp.MustCompile(`:\d+`).ReplaceAllString(stalls[0].Stack, ":N"), `transport_test.awaitBank do_test.go:N

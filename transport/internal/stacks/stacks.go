@@ -64,6 +64,9 @@ func Take() Profile {
 	return latest
 }
 
+// Taken returns how many profiles this process has taken.
+func Taken() uint64 { return begun.Load() }
+
 // Of returns the stacks of a task's goroutines, its own first, in at most
 // [engine.MaxStack] bytes. Each frame is a line such as "main.render render.go:42".
 func (p Profile) Of(task uint64) string {

@@ -63,14 +63,15 @@ func (d damper) admit(ev engine.Event, now time.Time) bool {
 	return true
 }
 
-// release returns the held changes that are due. So that none overtakes an earlier
-// notice of its stream, it needs the time of the latest event that has been posted.
+// release returns one message's worth of the held changes that are due. So that none
+// overtakes an earlier notice of its stream, it needs the time of the last event posted.
 func (d damper) release(now, posted time.Time, all bool) (due []storecore.Event) {
 	for id, c := range d {
 		ended := now.Sub(c.window) >= dampWindow
 		switch {
 		case c.held == nil && ended:
 			delete(d, id)
+		case len(due) == maxEvents:
 		case c.held != nil && !c.told.After(posted) && (all || ended || !c.erring && now.Sub(c.heldAt) >= settled):
 			ev := *c.held
 			if c.skipped > 0 {

@@ -19,7 +19,7 @@ type fleet struct {
 
 	mu       sync.Mutex
 	terms    []*term
-	troubles map[string]engine.Cause
+	troubles map[string]engine.Cause // as standing gives them
 	// steady ends, and is replaced, whenever a term does.
 	steady   context.Context
 	unsteady context.CancelFunc
@@ -64,7 +64,7 @@ func (f *fleet) recall(id string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if st, _ := f.eng.Stream(id); st.Trouble() != 0 && f.troubles[id] == 0 {
-		f.troubles[id] = st.Trouble()
+		f.troubles[id] = standing(&engine.Event{Stream: st})
 	}
 }
 
@@ -76,7 +76,7 @@ func (f *fleet) see(ev *engine.Event) (was, is engine.Cause) {
 	if was = f.troubles[id]; was == 0 {
 		was = engine.Stream{State: ev.From}.Trouble()
 	}
-	if is = troubleAfter(ev); is == 0 {
+	if is = standing(ev); is == 0 {
 		delete(f.troubles, id)
 	} else {
 		f.troubles[id] = is
@@ -90,6 +90,15 @@ func troubleAfter(ev *engine.Event) engine.Cause {
 		return 0
 	}
 	return ev.Stream.Trouble()
+}
+
+// standing is troubleAfter, but tells a death in a mass silence from other deaths.
+func standing(ev *engine.Event) engine.Cause {
+	trouble := troubleAfter(ev)
+	if trouble != 0 && ev.Stream.Mass {
+		return engine.CauseMassSilence
+	}
+	return trouble
 }
 
 // troubled returns, in order, the ids of the streams that are in trouble.

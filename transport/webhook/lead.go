@@ -20,7 +20,7 @@ func (h *hook) lead(ctx context.Context, keep func(id string) bool) {
 	mass, leave := h.fleet.join(keep)
 	if mass {
 		h.mu.Lock()
-		h.mass.dead++
+		h.mass.lifting = true // revivals may be waiting in the store
 		h.mu.Unlock()
 	}
 	var wg sync.WaitGroup
@@ -42,16 +42,16 @@ func (h *hook) watch(ctx context.Context) {
 	defer wg.Wait()
 	wg.Go(func() {
 		for storecore.Sleep(ctx, h.health.period()) {
-			h.flush(effort{ctx, ctx})
+			h.flush(effort{ctx, ctx}, false)
 		}
 	})
 	for storecore.Sleep(ctx, h.health.period()) {
-		h.look(false)
+		h.look()
 	}
 }
 
-// look finds what has become due, or with all set, everything that is held.
-func (h *hook) look(all bool) {
+// look queues a message for each change in the monitor's health.
+func (h *hook) look() {
 	now := time.Now()
 	news := h.health.poll(now)
 	h.mu.Lock()
@@ -62,15 +62,12 @@ func (h *hook) look(all bool) {
 		}
 		h.faults = append(h.faults, faultMessage(f, now, h.page))
 	}
-	if all || len(h.released) == 0 {
-		h.released = append(h.released, h.damper.release(now, h.posted, all)...)
-	}
 }
 
-// flush posts what look has found, as far as the pace allows.
-func (h *hook) flush(ef effort) {
+// flush posts what is due and the pace allows or, if it is the last, all that is in memory.
+func (h *hook) flush(ef effort, last bool) {
 	for more := true; more; {
-		more = h.postFault(ef) || h.postReleased(ef)
+		more = h.postFault(ef) || h.postReleased(ef, last)
 	}
 }
 
@@ -88,23 +85,30 @@ func (h *hook) postFault(ef effort) bool {
 	return true
 }
 
-// postReleased reports whether it has posted a message of what the damper has released.
-func (h *hook) postReleased(ef effort) bool {
+// postReleased reports whether it has posted a message of what the damper held. It takes
+// that only when it can go, or else a later notice of the stream could overtake it.
+func (h *hook) postReleased(ef effort, last bool) bool {
 	h.mu.Lock()
-	events := h.released[:min(len(h.released), maxEvents)]
+	if h.released == nil && (last || h.pace.Tokens() >= 1) {
+		h.released = h.damper.release(time.Now(), h.posted, last)
+	}
+	events := h.released
 	h.mu.Unlock()
-	if len(events) == 0 || !h.pace.Allow() && ef.patience.Err() == nil || h.send(ef, eventsMessage(events, h.page)) != nil {
+	if events == nil {
+		return false
+	}
+	if h.pace.Allow(); h.send(ef, eventsMessage(events, h.page)) != nil {
 		return false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.released = h.released[len(events):]
+	h.released = nil
 	return true
 }
 
 // handOver posts what the next leader cannot know of, and forgets it.
 func (h *hook) handOver(ctx context.Context) {
-	h.look(true)
+	h.look()
 	h.mu.Lock()
 	for _, f := range h.health.lasting() {
 		m := faultMessage(f, time.Now(), h.page)
@@ -114,7 +118,7 @@ func (h *hook) handOver(ctx context.Context) {
 	}
 	h.mu.Unlock()
 
-	h.flush(effort{ctx, storecore.NoWait})
+	h.flush(effort{ctx, storecore.NoWait}, true)
 	h.health.reset()
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -14,8 +14,8 @@ type massSilence struct {
 	told []string
 	// untold says that the latest was not posted, so its deaths must be.
 	untold bool
-	// dead is how many are thought to be dead of one. It is only a cue to look.
-	dead int
+	// lifting says that some of its dead may have come back since the rest were named.
+	lifting bool
 }
 
 // tellMassSilence posts a mass silence, unless it has been posted or none of its
@@ -69,18 +69,18 @@ func silentWith(ev *storecore.Event, st *engine.Stream) bool {
 // noteStragglers adds to a message of revivals who is still dead of a mass silence.
 // Otherwise a worker that really died in one would pass for back with the rest.
 func (h *hook) noteStragglers(m *message, events []storecore.Event) {
-	h.mu.Lock()
-	thought := h.mass.dead
-	h.mu.Unlock()
-	if thought == 0 || !slices.ContainsFunc(events, func(ev storecore.Event) bool { return ev.From == engine.Dead }) {
+	if !slices.ContainsFunc(events, func(ev storecore.Event) bool { return ev.From == engine.Dead }) {
 		return
 	}
-	dead := h.fleet.find(func(st engine.Stream) bool { return st.State == engine.Dead && st.Mass })
-	if len(dead) > 0 {
+	h.mu.Lock()
+	lifting := h.mass.lifting
+	h.mass.lifting = false
+	h.mu.Unlock()
+	if !lifting {
+		return
+	}
+	if dead := h.fleet.find(func(st engine.Stream) bool { return st.State == engine.Dead && st.Mass }); len(dead) > 0 {
 		m.Streams = dead[:min(len(dead), maxEvents)]
 		m.note(fmt.Sprintf("%d still dead since the mass silence: %s", len(dead), list(dead, 300)))
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.mass.dead += len(dead) - thought
 }

@@ -66,14 +66,12 @@ func (h *hook) wants(ev engine.Event) bool {
 	was, is := h.fleet.see(&ev)
 	ends := ev.Cause == engine.CauseCleared || was != 0 && (is == 0 || ev.To != 0)
 	switch {
-	case st.Muted, ev.Evicted:
+	case st.Muted, ev.Evicted, ev.To == engine.Dead && st.Mass && !h.mass.untold:
+		delete(h.damper, st.ID)
+		return false
 	case ev.Cause == engine.CauseRestored, !ev.Trouble() && !ends:
 		return false
-	case ev.To == engine.Dead && st.Mass && !h.mass.untold:
-		h.mass.dead++
-	default:
-		return h.damper.admit(ev, time.Now())
 	}
-	delete(h.damper, st.ID)
-	return false
+	h.mass.lifting = h.mass.lifting || was == engine.CauseMassSilence && is != was
+	return h.damper.admit(ev, time.Now())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/vitals/vitals/engine"
+	"github.com/vitals/vitals/engine/filestore"
 	"github.com/vitals/vitals/internal/testkit"
 	"github.com/vitals/vitals/transport/webhook"
 )
@@ -144,6 +146,11 @@ func TestAMassSilenceIsOneMessage(t *testing.T) {
 		testkit.Equal(r.t, len(r.posts()[0].Streams), 200)
 		testkit.Contains(r.t, r.posts()[0].Text, "200 of 200", "`w0`, `w1`")
 
+		r.fail("other")
+		r.eng.Forget("other")
+		r.pass(time.Second)
+		testkit.Equal(r.t, r.posts()[2].Streams, nil)
+
 		r.pass(10*time.Second, fleet[1:]...)
 		posts := r.posts()
 		testkit.Contains(r.t, posts[len(posts)-1].Text, "alive again", "1 still dead since the mass silence: `w0`")
@@ -255,4 +262,30 @@ func TestAFailingStoreIsOneMessage(t *testing.T) {
 		testkit.Contains(r.t, posts[1].Text, "`vitals.db` works again")
 		testkit.Equal(r.t, []bool{posts[0].Trouble, posts[1].Trouble}, []bool{true, false})
 	})
+}
+
+// With partitions, each of an engine's stores delivers the same mass silence.
+func TestStoresThatShareANotifierPostAMassSilenceOnce(t *testing.T) {
+	t.Parallel()
+	c, eng := &channel{}, testkit.Engine(t, engine.Config{Interval: 200 * time.Millisecond})
+	n, err := webhook.New(eng, webhook.Config{URL: "https://chat.test", Transport: c})
+	testkit.Must(t, err)
+	var stores []*filestore.Store
+	for _, prefix := range []string{"a", "b"} {
+		st, err := filestore.Open(t.Context(), filepath.Join(t.TempDir(), "vitals.db"), eng, filestore.Config{
+			Notifiers: []webhook.Notifier{n}, Keep: func(id string) bool { return strings.HasPrefix(id, prefix) },
+		})
+		testkit.Must(t, err)
+		testkit.Must(t, eng.Sync(t.Context(), prefix)) // the store is now reading the ledger
+		stores = append(stores, st)
+	}
+	src, err := eng.NewSource(engine.SourceConfig{Name: "test"})
+	testkit.Must(t, err)
+	testkit.Must(t, src.ObserveBatch(append(workers("a", 10), workers("b", 10)...)))
+	testkit.Eventually(t, "a message comes", func() bool { return len(c.posts()) > 0 })
+	for _, st := range stores {
+		testkit.Must(t, st.Close())
+	}
+	testkit.Equal(t, c.told(), []string{"test mass_silence"})
+	testkit.Equal(t, len(c.posts()[0].Streams), 20)
 }

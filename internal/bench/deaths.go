@@ -15,9 +15,9 @@ import (
 
 func fakeEngine(ids []string) (*engine.Engine, *engine.Source, *clocktest.Clock) {
 	clk := clocktest.New()
-	eng := must(engine.New(engine.Config{Clock: clk, MaxStreams: 20_000_000}))
+	eng := must(engine.New(engine.Config{Clock: clk, MaxStreams: 20_000_000, MaxBytes: 16 << 30}))
 	src := must(eng.NewSource(engine.SourceConfig{Name: "bench"}))
-	inBatches(src, engine.Beat{})(ids, 1)
+	inBatches(src)(ids, 1)
 	return eng, src, clk
 }
 
@@ -29,7 +29,7 @@ func checkingCost(order []string) float64 {
 	defer eng.Close()
 	runtime.GC()
 	var busy time.Duration
-	lap := inBatches(src, engine.Beat{})
+	lap := inBatches(src)
 	for i := range uint64(laps) {
 		for ids := range slices.Chunk(order, len(order)/checksPerLap) {
 			lap(ids, 2+i)

@@ -27,7 +27,9 @@ var parts = []struct {
 	name string
 	run  func()
 }{
-	{"observe", observe},
+	{"working", working},
+	{"counter", counter},
+	{"small", small},
 	{"checks", checks},
 	{"deaths", deaths},
 	{"lateness", lateness},
@@ -119,6 +121,7 @@ func ms(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000
 func heap() (inUse, allocations float64) {
 	var m runtime.MemStats
 	runtime.GC()
+	runtime.GC() // the first leaves what pools and finalizers hold
 	runtime.ReadMemStats(&m)
 	return float64(m.HeapAlloc), float64(m.Mallocs)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 // A monitor calls back when an id has been silent for a timeout.
 type monitor struct {
 	beat  func(id string, progress uint64)
+	work  func(b *engine.Beat) // keeps every field of a working beat
 	close func()
 }
 
@@ -46,7 +48,7 @@ func startFloor(time.Duration, func(string)) monitor {
 }
 
 func startVitals(timeout time.Duration, died func(string)) monitor {
-	eng := must(engine.New(engine.Config{Timeout: timeout, CheckInterval: min(timeout/150, 100*time.Millisecond), MaxStreams: 20_000_000}))
+	eng := must(engine.New(engine.Config{Timeout: timeout, CheckInterval: min(timeout/150, 100*time.Millisecond), MaxStreams: 20_000_000, MaxBytes: 16 << 30}))
 	var wg sync.WaitGroup
 	sub := eng.Subscribe()
 	if died != nil {
@@ -60,6 +62,7 @@ func startVitals(timeout time.Duration, died func(string)) monitor {
 	}
 	return monitor{
 		beat: func(id string, progress uint64) { check(eng.Observe(engine.Beat{ID: id, Progress: progress})) },
+		work: func(b *engine.Beat) { check(eng.Observe(*b)) },
 		close: func() {
 			eng.Close()
 			wg.Wait()
@@ -77,6 +80,27 @@ type worker struct {
 	stuck    int
 	activity string
 	timer    *time.Timer
+	*report  // nil for beats that have only a counter
+}
+
+type report struct {
+	incarnation, seq uint64
+	interval         time.Duration
+	labels           map[string]string
+	gauges           map[string]float64
+}
+
+// keep stores the rest of a working beat. The maps are the sender's, so they are copied.
+// The activity is not, which saves a peer the allocation that reading one would cost it.
+func (w *worker) keep(b *engine.Beat) {
+	if w.report == nil {
+		w.report = &report{gauges: map[string]float64{}}
+	}
+	w.incarnation, w.seq, w.interval, w.activity = b.Incarnation, b.Seq, b.Interval, b.Activity
+	if !maps.Equal(w.labels, b.Labels) {
+		w.labels = maps.Clone(b.Labels)
+	}
+	maps.Copy(w.gauges, b.Gauges)
 }
 
 func (w *worker) beat(progress uint64) {
@@ -132,6 +156,7 @@ func startScan(timeout time.Duration, died func(string)) monitor {
 	})
 	return monitor{
 		beat: func(id string, progress uint64) { m.beat(id, progress, func(*worker) {}) },
+		work: func(b *engine.Beat) { m.beat(b.ID, b.Progress, func(w *worker) { w.keep(b) }) },
 		close: func() {
 			close(stop)
 			wg.Wait()
@@ -141,14 +166,19 @@ func startScan(timeout time.Duration, died func(string)) monitor {
 
 func startAfterFunc(timeout time.Duration, died func(string)) monitor {
 	m := &lockedMap{workers: map[string]*worker{}}
+	rearm := func(w *worker, id string) {
+		if w.timer == nil {
+			w.timer = time.AfterFunc(timeout, func() { died(id) })
+		} else {
+			w.timer.Reset(timeout)
+		}
+	}
 	return monitor{
-		beat: func(id string, progress uint64) {
-			m.beat(id, progress, func(w *worker) {
-				if w.timer == nil {
-					w.timer = time.AfterFunc(timeout, func() { died(id) })
-				} else {
-					w.timer.Reset(timeout)
-				}
+		beat: func(id string, progress uint64) { m.beat(id, progress, func(w *worker) { rearm(w, id) }) },
+		work: func(b *engine.Beat) {
+			m.beat(b.ID, b.Progress, func(w *worker) {
+				w.keep(b)
+				rearm(w, b.ID)
 			})
 		},
 		close: func() {
@@ -166,19 +196,16 @@ func startTTLCache(timeout time.Duration, died func(string)) monitor {
 		died(item.Key())
 	})
 	go cache.Start()
-	return monitor{
-		beat: func(id string, progress uint64) {
-			item := cache.Get(id)
-			if item == nil {
-				item = cache.Set(id, new(worker), ttlcache.DefaultTTL)
-			}
-			item.Value().beat(progress)
-		},
-		close: func() {
-			cache.Stop()
-			stop()
-		},
-	}
+	return cached(func(id string) *worker {
+		item := cache.Get(id)
+		if item == nil {
+			item = cache.Set(id, new(worker), ttlcache.DefaultTTL)
+		}
+		return item.Value()
+	}, func() {
+		cache.Stop()
+		stop()
+	})
 }
 
 func startOtter(timeout time.Duration, died func(string)) monitor {
@@ -186,15 +213,24 @@ func startOtter(timeout time.Duration, died func(string)) monitor {
 		ExpiryCalculator: otter.ExpiryAccessing[string, *worker](timeout),
 		OnDeletion:       func(e otter.DeletionEvent[string, *worker]) { died(e.Key) },
 	})
+	return cached(func(id string) *worker {
+		w, ok := cache.GetIfPresent(id)
+		if !ok {
+			w = new(worker)
+			cache.Set(id, w)
+		}
+		return w
+	}, func() { cache.StopAllGoroutines() })
+}
+
+func cached(renew func(id string) *worker, stop func()) monitor {
 	return monitor{
-		beat: func(id string, progress uint64) {
-			w, ok := cache.GetIfPresent(id)
-			if !ok {
-				w = new(worker)
-				cache.Set(id, w)
-			}
-			w.beat(progress)
+		beat: func(id string, progress uint64) { renew(id).beat(progress) },
+		work: func(b *engine.Beat) {
+			w := renew(b.ID)
+			w.beat(b.Progress)
+			w.keep(b)
 		},
-		close: func() { cache.StopAllGoroutines() },
+		close: stop,
 	}
 }

@@ -22,7 +22,7 @@ func readers() {
 	ids := shuffled(makeIDs(*large))
 	eng := must(engine.New(engine.Config{Timeout: forever, CheckInterval: 100 * time.Millisecond}))
 	defer eng.Close()
-	inBatches(must(eng.NewSource(engine.SourceConfig{Name: "bench"})), engine.Beat{})(ids, 1)
+	inBatches(must(eng.NewSource(engine.SourceConfig{Name: "bench"})))(ids, 1)
 	handler := must(web.NewHandler(eng, web.Config{}))
 	srv := httptest.NewServer(handler)
 	defer srv.Close()

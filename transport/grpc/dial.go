@@ -21,7 +21,8 @@ const redialsKey = "vitals-redials"
 // a link that has fallen silent, and looks the host's name up at each attempt.
 //
 // The options must include credentials. They may replace its keepalive and idle
-// timeout, but not its backoff. It connects in the background, and the caller closes it.
+// timeout, but not its backoff. It holds a link only while it has a call, so give it
+// to [NewSender] or [Watch] without waiting for it to be ready. The caller closes it.
 func Dial(target string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
 	// Ten seconds is the least that gRPC takes. A server with default settings
 	// tolerates it here, because it forgives pings whenever it sends an answer.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -109,15 +110,17 @@ func (s *Service) answer(data []byte, allow func(*engine.Beat) error) (a answer,
 	return a, err
 }
 
-// store waits until the goodbyes in a are stored, and refuses those that are not in time.
+// store waits until the goodbyes in a are stored, and refuses them if they are not in time.
 func (s *Service) store(ctx context.Context, a answer, patience time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for index, id := range a.goodbyes {
-		if err := s.eng.Sync(ctx, id); err != nil {
-			a.ack.States[index] = vitalspb.State_STATE_UNSPECIFIED
-			a.ack.Refusals = append(a.ack.Refusals, refusalToProto(index, err))
-		}
+	err := codec.Sync(ctx, s.eng, slices.Collect(maps.Values(a.goodbyes))...)
+	if err == nil {
+		return
+	}
+	for index := range a.goodbyes {
+		a.ack.States[index] = vitalspb.State_STATE_UNSPECIFIED
+		a.ack.Refusals = append(a.ack.Refusals, refusalToProto(index, err))
 	}
 	slices.SortFunc(a.ack.Refusals, func(a, b *vitalspb.Refusal) int { return cmp.Compare(a.GetIndex(), b.GetIndex()) })
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/nats-io/nats.go"
@@ -28,14 +29,14 @@ func (r *relay) take(msg *nats.Msg) {
 		return
 	}
 	var replies []transport.Reply
-	var goodbyes []int
+	goodbyes := map[int]string{} // their ids, by their place among the replies
 	// The source counts and logs what it refuses.
 	_ = codec.Receive(source, "", msg.Data, func(b *engine.Beat, reply engine.Reply) {
 		if msg.Reply == "" {
 			return
 		}
 		if b.Goodbye && reply.Err == nil {
-			goodbyes = append(goodbyes, len(replies))
+			goodbyes[len(replies)] = b.ID
 		}
 		replies = append(replies, codec.ReplyTo(b, reply))
 	})
@@ -46,14 +47,15 @@ func (r *relay) take(msg *nats.Msg) {
 }
 
 // answer responds to another partition once the goodbyes among its beats are stored.
-func (r *relay) answer(msg *nats.Msg, replies []transport.Reply, goodbyes []int) {
+func (r *relay) answer(msg *nats.Msg, replies []transport.Reply, goodbyes map[int]string) {
 	respond := func() {
-		for _, i := range goodbyes {
-			replies[i].Err = codec.Sync(r.ctx, r.eng, replies[i].ID)
+		err := codec.Sync(r.ctx, r.eng, slices.Collect(maps.Values(goodbyes))...)
+		for i := range goodbyes {
+			replies[i].Err = err
 		}
 		_ = msg.Respond(codec.EncodeReplies(replies)) // the monitor that asked reports a missing answer
 	}
-	if goodbyes == nil {
+	if len(goodbyes) == 0 {
 		respond()
 		return
 	}

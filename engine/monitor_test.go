@@ -105,7 +105,7 @@ type fakeStore struct {
 	passed []string
 }
 
-func (s *fakeStore) Sync(context.Context, string) error { return s.err }
+func (s *fakeStore) Sync(context.Context, ...string) error { return s.err }
 func (s *fakeStore) Status() engine.StoreStatus {
 	return engine.StoreStatus{Name: "fake", Shared: true}
 }

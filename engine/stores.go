@@ -12,9 +12,9 @@ import (
 // that the HTTP API, the gRPC service and the metrics reach it through the engine. Its
 // methods must be safe for concurrent use.
 type Store interface {
-	// Sync returns nil once what the engine now holds of id is committed, or at once
-	// if id is not the store's to keep.
-	Sync(ctx context.Context, id string) error
+	// Sync returns nil once what the engine now holds of the streams is committed, or
+	// at once if none is the store's to keep.
+	Sync(ctx context.Context, ids ...string) error
 	// History is as [Engine.History], for the streams that the store keeps.
 	History(ctx context.Context, id string) ([]Event, error)
 	// Status must not block.
@@ -51,16 +51,23 @@ func (e *Engine) Stores() (list []StoreStatus) {
 	return list
 }
 
-// Sync waits until what the engine now holds of a stream, or that it holds nothing, is
-// stored. Call it after Expect, Forget, Mute or Cancel, before you tell anyone that
-// the call has taken effect. Its error wraps [ErrUnavailable]. With no store it
-// returns nil.
-func (e *Engine) Sync(ctx context.Context, id string) error {
+// Sync waits until what the engine now holds of the streams, or that it holds nothing,
+// is stored. They share one commit. Call it after Expect, Forget, Mute or Cancel, before
+// you tell anyone that the call has taken effect. Its error wraps [ErrUnavailable]. With
+// no store it returns nil.
+func (e *Engine) Sync(ctx context.Context, ids ...string) error {
+	if len(ids) == 0 {
+		return nil
+	}
 	for _, s := range e.stores.list() {
-		if err := s.Sync(ctx, id); errors.Is(err, ErrUnavailable) {
+		if err := s.Sync(ctx, ids...); errors.Is(err, ErrUnavailable) {
 			return err
 		} else if err != nil {
-			return fmt.Errorf("%w: the change to %.64q is not stored: %w", ErrUnavailable, id, err)
+			what := fmt.Sprintf("%.64q", ids[0])
+			if len(ids) > 1 {
+				what += fmt.Sprintf(" and %d more", len(ids)-1)
+			}
+			return fmt.Errorf("%w: the change to %s is not stored: %w", ErrUnavailable, what, err)
 		}
 	}
 	return nil

@@ -114,10 +114,5 @@ func Sync(ctx context.Context, eng *engine.Engine, ids ...string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncPatience)
 	defer cancel()
-	for _, id := range ids {
-		if err := eng.Sync(ctx, id); err != nil {
-			return err
-		}
-	}
-	return nil
+	return eng.Sync(ctx, ids...)
 }

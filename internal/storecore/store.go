@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -130,13 +131,18 @@ func (s *Store) Leading() bool {
 	return t != nil && t.begun.Load()
 }
 
-// Sync returns once what the engine now holds of a stream is committed.
-func (s *Store) Sync(ctx context.Context, id string) error {
-	if !s.Keeps(id) {
+// Kept returns those of the ids that belong in this store.
+func (s *Store) Kept(ids []string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !s.Keeps(id) })
+}
+
+// Sync returns once what the engine now holds of the streams is committed.
+func (s *Store) Sync(ctx context.Context, ids ...string) error {
+	if ids = s.Kept(ids); len(ids) == 0 {
 		return nil
 	}
 	if t := s.term.Load(); t != nil {
-		return t.Sync(ctx, id)
+		return t.Sync(ctx, ids...)
 	}
 	return ErrNotLeading
 }

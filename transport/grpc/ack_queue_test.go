@@ -21,7 +21,7 @@ type slowStore struct {
 	err   error
 }
 
-func (s slowStore) Sync(ctx context.Context, _ string) error {
+func (s slowStore) Sync(ctx context.Context, _ ...string) error {
 	select {
 	case <-time.After(s.delay):
 		return s.err

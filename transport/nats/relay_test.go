@@ -25,7 +25,7 @@ type bucket struct {
 	err  error
 }
 
-func (b bucket) Sync(context.Context, string) error                    { return b.err }
+func (b bucket) Sync(context.Context, ...string) error                 { return b.err }
 func (bucket) History(context.Context, string) ([]engine.Event, error) { return nil, nil }
 func (b bucket) Status() engine.StoreStatus                            { return engine.StoreStatus{Name: b.name, Shared: true} }
 

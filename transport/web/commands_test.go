@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -150,8 +151,8 @@ func attachStore(s *site) *slowStore {
 	return st
 }
 
-func (st *slowStore) Sync(_ context.Context, id string) error {
-	st.asked <- id
+func (st *slowStore) Sync(_ context.Context, ids ...string) error {
+	st.asked <- strings.Join(ids, " ")
 	return <-st.results
 }
 

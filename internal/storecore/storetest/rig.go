@@ -141,13 +141,11 @@ func Beat(b engine.Beat, monitors ...*Monitor) {
 // Stored waits until the store has all that the engine holds of the streams.
 func (m *Monitor) Stored(ids ...string) {
 	m.rig.Helper()
-	for _, id := range ids {
-		err := m.Sync(m.rig.Context(), id)
-		for began := time.Now(); err != nil && time.Since(began) < testkit.Patience; { // one call may not outwait a loaded machine
-			err = m.Sync(m.rig.Context(), id)
-		}
-		testkit.Must(m.rig, err)
+	err := m.Sync(m.rig.Context(), ids...)
+	for began := time.Now(); err != nil && time.Since(began) < testkit.Patience; { // one call may not outwait a loaded machine
+		err = m.Sync(m.rig.Context(), ids...)
 	}
+	testkit.Must(m.rig, err)
 }
 
 // Lead waits until the monitor leads.

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -58,6 +59,19 @@ func TestWhatAFollowerAcknowledgesIsStored(t *testing.T) {
 	b.Forget("w")
 	testkit.Equal(t, acknowledged(nil).State, 0)
 	a.Announced("w joined", "w expected", "w expected", "w muted", "w unmuted", "w cancelled", "w failed", "w acknowledged", "w failed", "w forgotten")
+}
+
+func TestFollowerStoresManyGoodbyesInOneCall(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	var ids []string
+	for i := range maxRequest + 20 {
+		ids = append(ids, fmt.Sprint("job", i))
+		beat(engine.Beat{ID: ids[i], Incarnation: 1, Goodbye: true}, a, b)
+	}
+	b.Stored(ids...)
+	testkit.Equal(t, r.record(ids[len(ids)-1]).State, engine.Left)
+	testkit.Equal(t, len(a.News()), len(ids))
 }
 
 func TestFollowerAdoptsTheLeadersOrdersAndHistory(t *testing.T) {

@@ -17,14 +17,14 @@ const maxRequest = 500
 
 // A waiter is a call of Sync on a follower.
 type waiter struct {
-	id   string
+	ids  []string   // nil once it has its answer
 	done chan error // has room for one answer
 }
 
 // answer ends the wait, unless it has been ended.
 func (w *waiter) answer(err error) {
-	if w.id != "" {
-		w.id = ""
+	if w.ids != nil {
+		w.ids = nil
 		w.done <- err
 	}
 }
@@ -47,7 +47,9 @@ func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*wai
 	f := &s.follower
 	awaited := map[string]bool{}
 	for _, w := range waiters {
-		awaited[w.id] = true
+		for _, id := range w.ids {
+			awaited[id] = true
+		}
 	}
 	for i := range f.recent {
 		if o := &f.recent[i]; awaited[o.Stream.ID] && !o.passed && (o.Cause == engine.CauseGoodbye || o.Cause == engine.CauseFailed) {
@@ -70,8 +72,10 @@ func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*wai
 			return fmt.Errorf("pass %.64q on to the leader: %w", orders[0].ID, err)
 		}
 		for _, w := range waiters {
-			if why, ok := ans.Refused[w.id]; ok {
-				w.answer(refusal("the leader refused it: " + why))
+			for _, id := range w.ids {
+				if why, ok := ans.Refused[id]; ok {
+					w.answer(refusal("the leader refused it: " + why))
+				}
 			}
 		}
 		for id := range ans.Refused {

@@ -174,18 +174,21 @@ func (s attached) Status() engine.StoreStatus {
 }
 
 // Sync waits for the leader's commit. If the lease is passing, it waits for the next leader's.
-func (s attached) Sync(ctx context.Context, id string) error {
+func (s attached) Sync(ctx context.Context, ids ...string) error {
+	if ids = s.core.Kept(ids); len(ids) == 0 {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, storecore.SyncTimeout)
 	defer cancel()
 	for why := errors.New("no leader has answered"); ; {
-		err := s.core.Sync(ctx, id)
+		err := s.core.Sync(ctx, ids...)
 		if !errors.Is(err, storecore.ErrNotLeading) {
-			if err == nil && s.core.Keeps(id) {
+			if err == nil {
 				s.tellFollowers()
 			}
 			return err
 		}
-		w := &waiter{id: id, done: make(chan error, 1)}
+		w := &waiter{ids: ids, done: make(chan error, 1)}
 		select {
 		case s.syncs <- w:
 			select {

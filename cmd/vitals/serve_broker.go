@@ -33,7 +33,7 @@ func (m *monitor) startBroker(o *natsOptions) (*server.Server, error) {
 	if tcp.IP != nil {
 		opts.Host = tcp.IP.String()
 	}
-	log := newBrokerLog(m.log)
+	log := &brokerLog{log: m.log, lines: throttle.Throttle{PerMinute: 60}, fatal: make(chan error, 1)}
 	o.receiver.Probe = log.probe
 	srv, err := m.runBroker(opts, log)
 	if err != nil {
@@ -102,10 +102,6 @@ type brokerLog struct {
 type acceptFault struct {
 	err error
 	at  time.Time
-}
-
-func newBrokerLog(log *slog.Logger) *brokerLog {
-	return &brokerLog{log: log, lines: throttle.Throttle{PerMinute: 60}, fatal: make(chan error, 1)}
 }
 
 func (*brokerLog) Noticef(string, ...any) {}

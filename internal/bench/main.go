@@ -37,6 +37,7 @@ var parts = []struct {
 	{"tasks", tasks},
 	{"scale", scale},
 	{"readers", readers},
+	{"store", fileStore},
 }
 
 func main() {

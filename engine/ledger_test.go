@@ -185,3 +185,18 @@ func TestACursorFromAnEarlierLifeMissesNothingOfThisOne(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, r.NewReader(engine.ReaderConfig{Cursor: reader.Cursor(u.Snapshot.Rev)}).Behind(), false)
 }
+
+func TestAReaderCanAskForALargeSnapshotInOrder(t *testing.T) {
+	eng := testkit.Engine(t, engine.Config{})
+	for i := range 10_100 {
+		testkit.Must(t, eng.Observe(engine.Beat{ID: fmt.Sprint("w", i)}))
+	}
+	update, err := eng.NewReader(engine.ReaderConfig{Sorted: true}).Next(t.Context())
+	testkit.Must(t, err)
+	var ids []string
+	for st := range update.Snapshot.Streams {
+		ids = append(ids, st.ID)
+	}
+	testkit.Equal(t, len(ids), 10_100)
+	testkit.Equal(t, slices.IsSorted(ids), true)
+}

@@ -22,6 +22,8 @@ type ReaderConfig struct {
 	SinceRev *uint64
 	// OmitStreams leaves the streams out of every snapshot.
 	OmitStreams bool
+	// Sorted gives the streams of every snapshot in order of id, however many there are.
+	Sorted bool
 }
 
 // A Reader follows the ledger for something that keeps a copy of the table, such as a
@@ -35,6 +37,7 @@ type Reader struct {
 	replayTo uint64             // unless zero, a snapshot is owed once this revision has been given
 	behind   bool               // what follows at is lost, so a snapshot comes next
 	keep     func(*record) bool // picks the streams of a snapshot; nil for none
+	sorted   bool
 }
 
 // An Update is a run of events or, for a reader that has fallen behind the ledger, a
@@ -49,7 +52,7 @@ func (e *Engine) Rev() uint64 { return e.ledger.Head().Rev }
 
 // NewReader returns a reader of the ledger.
 func (e *Engine) NewReader(cfg ReaderConfig) *Reader {
-	r := &Reader{engine: e}
+	r := &Reader{engine: e, sorted: cfg.Sorted}
 	if !cfg.OmitStreams {
 		r.keep = func(*record) bool { return true }
 	}
@@ -145,7 +148,7 @@ func (r *Reader) step() *ledger.Entry[entry] {
 // catchUp copies the table, and moves the reader to the place of that copy.
 func (r *Reader) catchUp() tableCopy {
 	c := r.engine.copyTable(r.keep)
-	if r.placed {
+	if c.sorted = r.sorted; r.placed {
 		c.findMissed(r.engine, r.at.Rev)
 	}
 	r.at, r.placed, r.behind, r.replayTo = c.at, true, false, 0

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -16,7 +17,8 @@ type Snapshot struct {
 	// Missed is for a reader that fell behind. It has each stream's latest failure,
 	// miss, error or crash loop that the reader skipped and the state does not show.
 	Missed []Event
-	// Streams yields the streams, in order of id if there are at most 10,000.
+	// Streams yields the streams, in order of id if there are at most 10,000, or if
+	// [ReaderConfig.Sorted] is set.
 	Streams iter.Seq[Stream]
 }
 
@@ -29,6 +31,7 @@ type tableCopy struct {
 	sight  []Sight
 	parts  [][]record
 	missed []Event
+	sorted bool // its streams are to be given in order
 }
 
 // copyTable copies the records that keep picks, while beats go on. The shards are
@@ -93,12 +96,41 @@ func (c *tableCopy) findMissed(e *Engine, rev uint64) {
 func (c tableCopy) snapshot(e *Engine) *Snapshot {
 	m := e.moment()
 	return &Snapshot{Rev: c.at.Rev, Sight: c.sight, Missed: c.missed, Streams: func(yield func(Stream) bool) {
-		for _, part := range c.parts {
-			for i := range part {
-				if !yield(part[i].exportAt(m)) {
-					return
-				}
+		records := c.records
+		if c.sorted {
+			records = c.recordsInOrder
+		}
+		for r := range records {
+			if !yield(r.exportAt(m)) {
+				return
 			}
 		}
 	}}
+}
+
+func (c tableCopy) records(yield func(*record) bool) {
+	for _, part := range c.parts {
+		for i := range part {
+			if !yield(&part[i]) {
+				return
+			}
+		}
+	}
+}
+
+func (c tableCopy) recordsInOrder(yield func(*record) bool) {
+	type named struct {
+		id     []byte // kept here, so that a comparison need not visit the record
+		record *record
+	}
+	var list []named
+	for r := range c.records {
+		list = append(list, named{r.body.id(), r})
+	}
+	slices.SortFunc(list, func(a, b named) int { return bytes.Compare(a.id, b.id) })
+	for _, n := range list {
+		if !yield(n.record) {
+			return
+		}
+	}
 }

@@ -18,6 +18,8 @@ type Known struct {
 	// IDs yields the known streams, and Last returns what is known of one.
 	IDs  iter.Seq[string]
 	Last func(id string) engine.Stream
+	// Unknown, if set, is told of a stream that IDs did not yield, just before Stream is asked.
+	Unknown func(id string)
 }
 
 // Events yields an event for each source and stream in snap that is news, and then
@@ -34,6 +36,9 @@ func (k Known) Events(snap engine.Snapshot, now time.Time) iter.Seq[engine.Event
 			gone[id] = struct{}{}
 		}
 		for st := range snap.Streams {
+			if _, known := gone[st.ID]; !known && k.Unknown != nil {
+				k.Unknown(st.ID)
+			}
 			delete(gone, st.ID)
 			if !k.Stream(st) && !yield(engine.Event{Rev: snap.Rev, Time: st.Since, Cause: engine.CauseSnapshot, To: st.State, Stream: st}) {
 				return

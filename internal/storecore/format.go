@@ -39,8 +39,9 @@ func (r Record) streamAt(counted time.Duration) engine.Stream {
 
 // encode returns the record's value, with the given gist.
 func (r Record) encode(gist string) []byte {
-	value := make([]byte, 0, 512)
-	value = fmt.Appendf(value, `{"v":%d,"gist":"%s","verdict":%q,"changes":%d`, Version, gist, r.verdict, r.changes)
+	value := make([]byte, 0, 448+len(r.last))
+	value = fmt.Appendf(value, `{"v":%d,"gist":"%s","changes":%d,"verdict":`, Version, gist, r.changes)
+	value = gjson.AppendJSONString(value, r.verdict)
 	if r.silentFrom != nil {
 		value = fmt.Appendf(value, `,"silent_from_ns":%d`, *r.silentFrom)
 	}
@@ -48,8 +49,7 @@ func (r Record) encode(gist string) []byte {
 		value = append(append(value, `,"last":`...), r.last...)
 	}
 	r.Silence = 0
-	stream, _ := r.MarshalJSON() // fails only for a year past 9999
-	return append(append(append(value, `,"stream":`...), stream...), '}')
+	return append(streamMembers.encode(append(value, `,"stream":`...), r.Stream), '}')
 }
 
 // DecodeRecord reads the value of the stream id, in any format.
@@ -70,7 +70,9 @@ func DecodeRecord(id string, value []byte) (r Record, err error) {
 			case "last":
 				r.last = json.RawMessage(member.Raw)
 			case "stream":
-				err = r.UnmarshalJSON([]byte(member.Raw))
+				if !streamMembers.decode(member, &r.Stream) {
+					err = r.UnmarshalJSON([]byte(member.Raw))
+				}
 			}
 			return true
 		})
@@ -121,6 +123,13 @@ func Encode[T any](v T) []byte {
 // zero. It leaves out what can best be spared, and reports false if that had to include
 // the labels.
 func Fit(ev engine.Event, limit int, encode func(engine.Event) []byte) (value []byte, labeled bool) {
+	if value = encode(ev); limit == 0 || len(value) <= limit {
+		return value, true
+	}
+	return slim(ev, limit, encode)
+}
+
+func slim(ev engine.Event, limit int, encode func(engine.Event) []byte) (value []byte, labeled bool) {
 	steps := []func(*engine.Stream){
 		func(st *engine.Stream) { st.Gauges = nil },
 		func(st *engine.Stream) { cutStalls(st, func(s *engine.Stall) { s.Stack = cutText(s.Stack, 256) }) },
@@ -135,7 +144,7 @@ func Fit(ev engine.Event, limit int, encode func(engine.Event) []byte) (value []
 		func(st *engine.Stream) { labeled, st.Policy.Labels = len(st.Policy.Labels) == 0, nil },
 	}
 	labeled = true
-	for value = encode(ev); limit > 0 && len(value) > limit && len(steps) > 0; value, steps = encode(ev), steps[1:] {
+	for value = encode(ev); len(value) > limit && len(steps) > 0; value, steps = encode(ev), steps[1:] {
 		steps[0](&ev.Stream)
 	}
 	return value, labeled

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/vitals/vitals/engine"
@@ -25,6 +25,7 @@ type notes struct {
 	unwatched    map[string]bool // stored streams for which the table had no room
 	unlabeled    map[string]bool // streams whose policy's labels did not fit in the record
 	noted        map[string]bool // during a refresh, the streams that have had an event
+	absent       string          // a stream that was found to have no record, until the next record is made
 }
 
 // Begin fixes the revision from which the term reads the ledger, and returns it. Run will
@@ -39,7 +40,7 @@ func (t *Term) Begin() uint64 {
 	if t.start = start.Snapshot; !t.restoredOnly {
 		t.start = t.eng.Snapshot()
 	}
-	t.start.Missed, t.ledger = nil, t.eng.NewReader(engine.ReaderConfig{SinceRev: &t.start.Rev})
+	t.start.Missed, t.ledger = nil, t.eng.NewReader(engine.ReaderConfig{SinceRev: &t.start.Rev, Sorted: true}) // a file takes keys in order far sooner
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.storedRev = t.start.Rev
@@ -77,8 +78,16 @@ func (t *Term) catchUp(snap engine.Snapshot, whole bool) {
 			return (said || t.first) && blind == s.Blind // what earlier leaders said is not stored
 		},
 		Stream: func(st engine.Stream) bool {
+			if keeps := t.Keeps(st.ID); !keeps || st.ID == t.absent {
+				return !keeps
+			}
 			value, _ := t.get(Key{Streams, st.ID})
-			return !t.Keeps(st.ID) || Gist(value) == gist(&st)
+			return Gist(value) == gist(&st)
+		},
+		Unknown: func(id string) {
+			if !t.unwatched[id] {
+				t.absent = id
+			}
 		},
 		IDs:  t.storedIDs,
 		Last: func(id string) engine.Stream { return t.Record(id).Stream },
@@ -106,6 +115,14 @@ func (t *Term) catchUp(snap engine.Snapshot, whole bool) {
 	t.change(func() { t.open.catchingUp, t.open.rev = false, snap.Rev })
 }
 
+// record is Record for the goroutine that notes, which need not look for a stream that is new.
+func (t *Term) record(id string) Record {
+	if id == t.absent {
+		return Record{}
+	}
+	return t.Record(id)
+}
+
 // storedIDs yields, perhaps twice, each stream that has a record and belongs in the table.
 func (t *Term) storedIDs(yield func(string) bool) {
 	ids := t.unstoredIDs()
@@ -122,7 +139,7 @@ func (t *Term) storedIDs(yield func(string) bool) {
 // noteDifferences notes the events that lead from a stream's record to st, but for one
 // that the caller has in a better form.
 func (t *Term) noteDifferences(st engine.Stream, rev uint64, except *engine.Event) {
-	r := t.Record(st.ID)
+	r := t.record(st.ID)
 	events := differences(r.Stream, st, t.now(), t.skew())
 	if len(events) == 0 && except == nil {
 		t.rewrite(r, st)
@@ -156,7 +173,7 @@ func (t *Term) note(ev engine.Event) {
 	case ev.Cause == engine.CauseFailed && ev.To == 0 && ev.Incarnation != 0 && t.Has(ev):
 		// An earlier leader heard this goodbye too.
 	default:
-		t.noteChange(ev, t.Record(id), ev.Stream)
+		t.noteChange(ev, t.record(id), ev.Stream)
 	}
 }
 
@@ -189,7 +206,9 @@ func (t *Term) noteChange(ev engine.Event, r Record, st engine.Stream) {
 			entries = append(entries, Entry{changeKey(st.ID, r.changes), r.last})
 		}
 		r.changes++
-		r.last, _ = Fit(ev, limit/3, func(ev engine.Event) []byte { return Encode(changeOf(ev, r.changes)) })
+		r.last, _ = Fit(ev, limit/3, func(ev engine.Event) []byte {
+			return changeMembers.encode(make([]byte, 0, 160), changeOf(ev, r.changes))
+		})
 	}
 	if r.silentFrom != nil || t.rare(&st) { // an event does not show the silence
 		if now, _ := t.eng.Stream(st.ID); now.LastBeat.Equal(st.LastBeat) {
@@ -233,7 +252,7 @@ func (t *Term) firstVerdict(id string) string {
 
 // entryOf returns the entry of the record r with st as its stream.
 func (t *Term) entryOf(r Record, st engine.Stream) Entry {
-	r.silentFrom = t.silentFrom(&st)
+	t.absent, r.silentFrom = "", t.silentFrom(&st)
 	if r.silentFrom != nil && !t.rare(&st) {
 		t.silent[st.ID] = st.LastBeat
 	} else {
@@ -279,6 +298,6 @@ func (t *Term) enqueue(ev Event, entries []Entry, added int) {
 }
 
 func hash(base, what string, n uint64) string {
-	sum := sha256.Sum256(fmt.Appendf(make([]byte, 0, 128), "%s\x00%s\x00%d", base, what, n))
+	sum := sha256.Sum256(strconv.AppendUint([]byte(base+"\x00"+what+"\x00"), n, 10))
 	return hex.EncodeToString(sum[:12])
 }

@@ -11,8 +11,10 @@ import (
 )
 
 // linger lets changes gather while nobody waits for them, since a commit costs far more
-// than an entry in it.
-const linger = 20 * time.Millisecond
+// than an entry in it. A burst gets longer, or it would write each page of a file many times.
+func linger(entries int) time.Duration {
+	return min(20*time.Millisecond+time.Duration(entries)*30*time.Microsecond, 700*time.Millisecond)
+}
 
 // A generation is the changes that are noted between two seals. It has one value for
 // each key, so an outage cannot grow it past the table. It may take several commits.
@@ -100,8 +102,8 @@ func (t *Term) awaitWork(running context.Context) {
 	for running.Err() == nil {
 		t.mu.Lock()
 		due := renew
-		if !t.open.since.IsZero() && t.open.since.Add(linger).Before(due) {
-			due = t.open.since.Add(linger)
+		if gathered := t.open.since.Add(linger(len(t.open.entries))); !t.open.since.IsZero() && gathered.Before(due) {
+			due = gathered
 		}
 		awaited := len(t.open.waiters) > 0
 		t.mu.Unlock()

@@ -53,13 +53,17 @@ func generated(data []byte) (beats []engine.Beat, err error) {
 }
 
 func decodeBatch(data []byte) (beats []engine.Beat, err error) {
-	err = codec.DecodeBatch(data, func(run []engine.Beat) {
-		for _, b := range run {
-			b.Labels, b.Gauges = maps.Clone(b.Labels), maps.Clone(b.Gauges)
-			beats = append(beats, b)
-		}
-	})
+	err = codec.DecodeBatch(data, func(run []engine.Beat) { beats = keep(beats, run...) })
 	return beats, err
+}
+
+// keep appends copies of beats whose maps a decoder will use again.
+func keep(kept []engine.Beat, beats ...engine.Beat) []engine.Beat {
+	for _, b := range beats {
+		b.Labels, b.Gauges = maps.Clone(b.Labels), maps.Clone(b.Gauges)
+		kept = append(kept, b)
+	}
+	return kept
 }
 
 func TestBatchesAreWrittenAsTheSchemaSays(t *testing.T) {

@@ -30,14 +30,10 @@ var fullBeat = engine.Beat{
 
 // decodeJSON returns a message's beats and its first error.
 func decodeJSON(message []byte) (beats []engine.Beat, first error) {
-	all, err := codec.DecodeJSON(message)
-	if err != nil {
-		return nil, err
-	}
-	for b, err := range all {
-		beats, first = append(beats, b), cmp.Or(first, err)
-	}
-	return beats, first
+	err := codec.DecodeJSON(message, func(run []engine.Beat) { beats = keep(beats, run...) }, func(b engine.Beat, err error) {
+		beats, first = keep(beats, b), cmp.Or(first, err)
+	})
+	return beats, cmp.Or(err, first)
 }
 
 func newSource(t *testing.T) (*engine.Engine, *engine.Source) {
@@ -260,4 +256,24 @@ func FuzzJSON(f *testing.F) {
 			testkit.Equal(t, decodeAll(t, [][]byte{data}), []engine.Beat{got})
 		}
 	})
+}
+
+func TestABeatKeepsNothingOfTheOneBefore(t *testing.T) {
+	full, err := wire.EncodeJSON(fullBeat)
+	testkit.Must(t, err)
+	// The first beat of each of these is read into the same room.
+	messages := [][]byte{full, []byte(`{"id":"a"}`), full, []byte(`[{"id":"b"}]`), []byte(`{"labels":{"x":"1"},"labels":{"y":"2"}}`)}
+	testkit.Equal(t, decodeAll(t, messages), []engine.Beat{fullBeat, {ID: "a"}, fullBeat, {ID: "b"}, {Labels: map[string]string{"y": "2"}}})
+}
+
+func TestDamagedJSONGivesNoBeat(t *testing.T) {
+	for message, says := range map[string]string{
+		`{"id":"a","seq":1`:                             "unexpected end",
+		`[` + strings.Repeat(`{"id":"a"},`, 100) + `]`:  "invalid character ']'",
+		`{"id":"a","x":` + strings.Repeat("[", 500_000): "exceeded max depth",
+	} {
+		beats, err := decodeJSON([]byte(message))
+		testkit.ErrorIs(t, err, engine.ErrMalformed, says)
+		testkit.Equal(t, beats, nil)
+	}
 }

@@ -2,18 +2,11 @@ package codec
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/vitals/vitals/engine"
 )
 
 var errTooLarge = fmt.Errorf("%w: the message has over %d bytes", engine.ErrTooLarge, MaxMessage)
-
-// A run is room for some of a batch. Reusing it, maps and all, is what keeps steady
-// beats from allocating.
-type run [64]engine.Beat
-
-var runs = sync.Pool{New: func() any { return new(run) }}
 
 // DecodeBatch reads a protobuf batch and calls take with its beats, some at a time.
 // They and their maps are valid only until take returns, and no two share a map.

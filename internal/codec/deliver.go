@@ -27,7 +27,7 @@ func Receive(src *engine.Source, scope string, message []byte, hear func(*engine
 	if len(message) > 0 && message[0] == byte(tagBeat) {
 		unread = DecodeBatch(message, take)
 	} else {
-		unread = decodeJSONRuns(message, take, func(b engine.Beat, err error) {
+		unread = DecodeJSON(message, take, func(b engine.Beat, err error) {
 			Answer(src, []engine.Beat{b}, func(b *engine.Beat) error { return cmp.Or(allow(b), err) }, hear)
 		})
 	}
@@ -37,35 +37,11 @@ func Receive(src *engine.Source, scope string, message []byte, hear func(*engine
 	return unread
 }
 
-// decodeJSONRuns is DecodeBatch for JSON. It calls refuse, in its turn, with each
-// beat that cannot be read.
-func decodeJSONRuns(message []byte, take func([]engine.Beat), refuse func(engine.Beat, error)) error {
-	all, err := DecodeJSON(message)
-	if err != nil {
-		return err
-	}
-	room := runs.Get().(*run)
-	defer runs.Put(room)
-	beats := room[:0]
-	for b, err := range all {
-		if err != nil || len(beats) == len(room) {
-			take(beats)
-			beats = beats[:0]
-		}
-		if err != nil {
-			refuse(b, err)
-		} else {
-			beats = append(beats, b)
-		}
-	}
-	take(beats)
-	return nil
-}
-
 // Answer gives src the beats that allow lets in, and counts the others as refused.
 // It calls hear with the reply to every beat, in order.
 func Answer(src *engine.Source, beats []engine.Beat, allow func(*engine.Beat) error, hear func(*engine.Beat, engine.Reply)) {
-	room := make([]engine.Reply, 0, min(len(beats), len(run{})))
+	room := replyRuns.Get().(*replyRun)
+	defer replyRuns.Put(room)
 	for len(beats) > 0 {
 		n, denial := 0, error(nil)
 		for ; n < len(beats); n++ {
@@ -73,7 +49,7 @@ func Answer(src *engine.Source, beats []engine.Beat, allow func(*engine.Beat) er
 				break
 			}
 		}
-		replies := src.Answer(beats[:n], room)
+		replies := src.Answer(beats[:n], room[:0])
 		if denial != nil {
 			src.RefuseFor(beats[n].ID, denial)
 			replies = append(replies, engine.Reply{Incarnation: beats[n].Incarnation, Seq: beats[n].Seq, Err: denial})

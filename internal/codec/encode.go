@@ -19,7 +19,6 @@ type Batch struct {
 // EncodeBatches returns batches of at most limit bytes, and the refusals of the
 // beats that it has left out.
 func EncodeBatches(beats []engine.Beat, limit int) ([]Batch, error) {
-	const typical = 64 // bytes in a beat
 	limit = min(limit, MaxMessage)
 	var batches []Batch
 	var refused transport.Refusals
@@ -37,8 +36,9 @@ func EncodeBatches(beats []engine.Beat, limit int) ([]Batch, error) {
 			continue
 		}
 		if n := len(batches); n == 0 || len(batches[n-1].Data)+size > limit {
-			room := min(len(beats)-i, limit/typical)
-			batches = append(batches, Batch{make([]byte, 0, room*typical), make([]int, 0, room)})
+			// The beats of one process are much alike, so the first tells how much room they need.
+			count := min(len(beats)-i, limit/size)
+			batches = append(batches, Batch{make([]byte, 0, min(count*(size+8), limit)), make([]int, 0, count)})
 		}
 		last := &batches[len(batches)-1]
 		last.Data = protowire.AppendBytes(append(last.Data, byte(tagBeat)), body)

@@ -4,11 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
-
-	"github.com/tidwall/gjson"
 
 	"github.com/vitals/vitals/engine"
 )
@@ -51,58 +48,86 @@ func EncodeJSON(b engine.Beat) ([]byte, error) {
 	})
 }
 
-// DecodeJSON yields the beats of a JSON message: one object, a list of them, or an
+// DecodeJSON is [DecodeBatch] for a JSON message: one object, a list of them, or an
 // object whose "beats" is that list. An empty message is one bare beat.
 //
-// A beat that cannot be read comes with its error, and with as much of it as could be,
+// A beat that cannot be read goes in its turn to refuse, with as much of it as could be,
 // so that its refusal can name it. The function's own error means that the message is
-// not JSON or is too large. Other checks are left to the engine.
-func DecodeJSON(message []byte) (iter.Seq2[engine.Beat, error], error) {
-	doc, err := ParseJSON(message)
+// not JSON or is too large, and then it has given no beat.
+func DecodeJSON(message []byte, take func([]engine.Beat), refuse func(engine.Beat, error)) error {
+	beats := runs.Get().(*run)
+	defer runs.Put(beats)
+	var o object
+	list, err := parse(message, func(doc Value) bool {
+		if doc.isList() {
+			return doc.check(nil)
+		}
+		return o.read(doc, &beats[0])
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return func(yield func(engine.Beat, error) bool) {
-		list := doc
-		if doc.IsObject() {
-			var o object
-			if o.read(doc); !o.isBatch() {
-				yield(o.beat, o.err)
-				return
-			}
-			list = o.beats
+	if o.isBatch() {
+		list = o.beats
+	}
+	n := 0
+	flush := func() {
+		if n > 0 {
+			take(beats[:n])
 		}
-		if list.IsArray() {
-			list.ForEach(func(_, v gjson.Result) bool {
-				var o object
-				o.read(v)
-				return yield(o.beat, o.err)
-			})
+		n = 0
+	}
+	add := func() {
+		if o.err != nil {
+			flush()
+			refuse(*o.beat, o.err)
+		} else if n++; n == len(beats) {
+			flush()
 		}
-	}, nil
+	}
+	if list.IsObject() {
+		add()
+	} else if list.isList() {
+		list.Each(func(_ string, v Value) {
+			o.read(v, &beats[n])
+			add()
+		})
+	}
+	flush()
+	return nil
 }
 
 // ParseJSON returns the object or list that a message holds, and takes an empty one
 // for {}. It fails with [engine.ErrTooLarge] or [engine.ErrMalformed].
-func ParseJSON(message []byte) (doc gjson.Result, err error) {
+func ParseJSON(message []byte) (Value, error) {
+	return parse(message, func(doc Value) bool { return doc.check(nil) })
+}
+
+// parse is ParseJSON for a caller that reads the text as it checks it. If check finds
+// it invalid, it is called once more, with the text mended.
+func parse(message []byte, check func(Value) (valid bool)) (Value, error) {
 	data := bytes.TrimSpace(bytes.TrimPrefix(message, []byte("\uFEFF")))
 	switch {
 	case len(message) > MaxMessage:
-		return doc, errTooLarge
+		return "", errTooLarge
 	case len(data) == 0:
-		return gjson.Parse("{}"), nil
+		data = emptyObject
 	case bytes.HasPrefix(data, []byte("\x1f\x8b")):
-		return doc, fmt.Errorf("%w: it is compressed with gzip: send it uncompressed", engine.ErrMalformed)
+		return "", fmt.Errorf("%w: it is compressed with gzip: send it uncompressed", engine.ErrMalformed)
 	case data[0] != '{' && data[0] != '[':
-		return doc, fmt.Errorf("%w: want a JSON object in UTF-8, or nothing; got %.32q", engine.ErrMalformed, data)
+		return "", fmt.Errorf("%w: want a JSON object in UTF-8, or nothing; got %.32q", engine.ErrMalformed, data)
 	}
-	if !json.Valid(data) {
-		if data = quoteNonFinite(data); !json.Valid(data) {
-			return doc, fmt.Errorf("%w: %w", engine.ErrMalformed, json.Unmarshal(data, new(struct{})))
-		}
+	if doc := Value(data); check(doc) { // the one copy, which all the beats' strings share
+		return doc, nil
 	}
-	return gjson.Parse(string(data)), nil
+	data = quoteNonFinite(data)
+	if doc := Value(data); check(doc) {
+		return doc, nil
+	}
+	return "", fmt.Errorf("%w: %w", engine.ErrMalformed, json.Unmarshal(data, new(struct{})))
 }
+
+var emptyObject = []byte("{}")
 
 // quoteNonFinite puts quotes around the words that Python's json.dumps and C's printf
 // write for a number that is not finite. JSON has none, and protobuf's mapping quotes them.

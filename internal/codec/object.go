@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/vitals/vitals/engine"
 )
 
@@ -16,45 +14,48 @@ import (
 // Protojson would refuse the whole beat for a number as a label, and the worker would
 // be taken for dead.
 type object struct {
-	beat   engine.Beat
-	err    error        // why the beat must be refused
-	fields int          // how many of a beat's fields it has
-	beats  gjson.Result // the field that makes it a batch
+	beat   *engine.Beat
+	err    error // why the beat must be refused
+	fields int   // how many of a beat's fields it has
+	beats  Value // the field that makes it a batch, or empty
 }
 
 // isBatch also holds for "beats": null, which is how Go writes an empty list.
-func (o *object) isBatch() bool { return o.beats.Exists() && o.fields == 0 }
+func (o *object) isBatch() bool { return o.beats != "" && o.fields == 0 }
 
-func (o *object) read(doc gjson.Result) {
+// read reads doc into b, reusing its maps, and reports whether doc is valid JSON.
+func (o *object) read(doc Value, b *engine.Beat) (valid bool) {
+	reset(b)
+	*o = object{beat: b}
 	if !doc.IsObject() {
-		o.err = fmt.Errorf("%w: a beat must be a JSON object; got %.32q", engine.ErrMalformed, doc.Raw)
-		return
+		o.err = fmt.Errorf("%w: a beat must be a JSON object; got %.32q", engine.ErrMalformed, doc)
+		return true
 	}
-	doc.ForEach(func(key, v gjson.Result) bool {
+	valid = doc.check(func(name string, v Value) {
 		switch {
-		case key.Str == "beats" && (v.IsArray() || v.Type == gjson.Null):
+		case name == "beats" && (v.isList() || v.IsNull()):
 			o.beats = v
-		case v.Type != gjson.Null:
+		case !v.IsNull():
 			o.fields++
-			if err := o.set(key.Str, v); err != nil && o.err == nil {
-				o.err = BadField(key.Str, v, err)
+			if err := o.set(name, v); err != nil && o.err == nil {
+				o.err = BadField(name, v, err)
 			}
 		}
-		return true
 	})
-	if o.beats.IsArray() && !o.isBatch() && o.beats.Get("0").IsObject() {
+	if o.beats != "" && o.fields > 0 && o.beats[skipSpace(o.beats, 1)] == '{' {
 		o.err = fmt.Errorf(`%w: it has both "beats" and the fields of one beat: put those in each beat`, engine.ErrMalformed)
 	}
+	return valid
 }
 
 // BadField returns the error for a field whose value is not what was wanted.
-func BadField(name string, v gjson.Result, err error) error {
-	return fmt.Errorf("%w: %s is %.40q: %w", engine.ErrMalformed, name, v.String(), err)
+func BadField(name string, v Value, err error) error {
+	return fmt.Errorf("%w: %s is %.40q: %w", engine.ErrMalformed, name, v.text(), err)
 }
 
 // set reads the fields without which a beat would be misjudged, so an error refuses it.
-func (o *object) set(name string, v gjson.Result) (err error) {
-	switch b := &o.beat; name {
+func (o *object) set(name string, v Value) (err error) {
+	switch b := o.beat; name {
 	case "id":
 		b.ID, err = AsText(v)
 	case "incarnation":
@@ -84,14 +85,14 @@ func (o *object) set(name string, v gjson.Result) (err error) {
 }
 
 // setReading reads the other fields, for which an error costs only what was wrong.
-func (o *object) setReading(name string, v gjson.Result) (err error) {
-	switch b := &o.beat; name {
+func (o *object) setReading(name string, v Value) (err error) {
+	switch b := o.beat; name {
 	case "current_activity", "currentActivity":
 		b.Activity, err = AsText(v)
 	case "labels":
-		b.Labels, err = AsMap(v, AsText)
+		b.Labels, err = refill(b.Labels, v, AsText)
 	case "gauges":
-		b.Gauges, err = AsMap(v, asGauge)
+		b.Gauges, err = refill(b.Gauges, v, asGauge)
 	case "busy":
 		b.Busy, err = asBool(v)
 	case "path":
@@ -114,29 +115,27 @@ func (o *object) setReading(name string, v gjson.Result) (err error) {
 	return err
 }
 
-func asStalls(list gjson.Result) (stalls []engine.Stall, err error) {
-	if !list.IsArray() && !isEmpty(list) {
+func asStalls(list Value) (stalls []engine.Stall, err error) {
+	if !list.isList() && !list.isEmpty() {
 		return nil, errors.New("want a list")
 	}
-	list.ForEach(func(_, v gjson.Result) bool {
+	list.Each(func(_ string, v Value) {
 		if !v.IsObject() {
 			err = errors.New("want a list of objects")
-			return true
+			return
 		}
 		var s engine.Stall
-		v.ForEach(func(key, v gjson.Result) bool {
-			if v.Type != gjson.Null {
-				err = cmp.Or(err, setStall(&s, key.Str, v))
+		v.Each(func(name string, v Value) {
+			if !v.IsNull() {
+				err = cmp.Or(err, setStall(&s, name, v))
 			}
-			return true
 		})
 		stalls = addStall(stalls, s)
-		return true
 	})
 	return stalls, err
 }
 
-func setStall(s *engine.Stall, name string, v gjson.Result) (err error) {
+func setStall(s *engine.Stall, name string, v Value) (err error) {
 	switch name {
 	case "task":
 		s.Task, err = AsCount(v)

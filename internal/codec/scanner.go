@@ -25,7 +25,7 @@ type scanner struct {
 func (s *scanner) next(b *engine.Beat) bool {
 	for s.scan(len(s.data)) {
 		if s.tag == tagBeat {
-			*b = engine.Beat{Labels: emptied(b.Labels), Gauges: emptied(b.Gauges)}
+			reset(b)
 			for end := s.enter(); s.scan(end); {
 				s.fill(b)
 			}
@@ -102,15 +102,6 @@ func (s *scanner) stall() (st engine.Stall) {
 	return st
 }
 
-// emptied drops a map that has grown large, since each later clear would cost its size.
-func emptied[V string | float64](m map[string]V) map[string]V {
-	if len(m) > 32 {
-		return nil
-	}
-	clear(m)
-	return m
-}
-
 func put[V string | float64](m *map[string]V, name string, value V) {
 	if *m == nil {
 		*m = map[string]V{}
@@ -144,6 +135,19 @@ func (s *scanner) enter() (end int) {
 func (s *scanner) scan(end int) bool {
 	if s.broken || s.pos == end {
 		return false
+	}
+	// Nearly every field starts with a tag of one byte and a number or length of one byte.
+	if rest := s.data[s.pos:end]; len(rest) >= 2 && rest[0]|rest[1] < 0x80 {
+		s.tag, s.number, s.start = uint64(rest[0]), uint64(rest[1]), s.pos+2
+		switch s.tag & 7 {
+		case varint:
+			s.pos = s.start
+			return true
+		case delimited:
+			s.pos = s.start + int(s.number)
+			s.broken = s.pos > end
+			return !s.broken
+		}
 	}
 	var n int
 	if s.tag, n = protowire.ConsumeVarint(s.data[s.pos:end]); n >= 0 {

@@ -7,66 +7,57 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/tidwall/gjson"
 )
 
 // These functions read a JSON value as scripts write it. Their errors say what was wanted.
 
 // AsText reads a string, and a number or boolean as its text.
-func AsText(v gjson.Result) (string, error) {
-	switch v.Type {
-	case gjson.String:
-		return v.Str, nil
-	case gjson.JSON:
+func AsText(v Value) (string, error) {
+	if v.IsObject() || v.isList() {
 		return "", errors.New("want a string")
-	default:
-		return v.Raw, nil
 	}
+	return v.text(), nil
 }
 
 // asError never fails, since a failure must not be lost for its form. False and the
 // exit status 0 are no error, and any other value stands for its own text.
-func asError(v gjson.Result) string {
-	switch {
-	case v.Type == gjson.String:
-		return v.Str
-	case v.Type == gjson.False, v.Type == gjson.Number && v.Num == 0:
+func asError(v Value) string {
+	if n, err := strconv.ParseFloat(string(v), 64); v == "false" || err == nil && n == 0 {
 		return ""
 	}
-	return v.Raw
+	return v.text()
 }
 
 // asBool also reads 0, 1 and the quoted forms, which shells and Perl write.
-func asBool(v gjson.Result) (bool, error) {
-	text, _ := AsText(v)
-	b, err := strconv.ParseBool(text)
+func asBool(v Value) (bool, error) {
+	b, err := strconv.ParseBool(v.text())
 	if err != nil {
 		return false, errors.New("want true or false")
 	}
 	return b, nil
 }
 
-func asNumber(v gjson.Result) (float64, error) {
-	text, _ := AsText(v)
-	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64) // wc -l pads its count on macOS
+func asNumber(v Value) (float64, error) {
+	n, err := strconv.ParseFloat(strings.TrimSpace(v.text()), 64) // wc -l pads its count on macOS
 	if err != nil {
 		return 0, errors.New("want a number")
 	}
 	return n, nil
 }
 
-func asGauge(v gjson.Result) (float64, error) {
-	if v.IsBool() {
-		return v.Float(), nil
+func asGauge(v Value) (float64, error) {
+	switch v {
+	case "true":
+		return 1, nil
+	case "false":
+		return 0, nil
 	}
 	return asNumber(v)
 }
 
 // AsCount reads a whole number, which may be quoted.
-func AsCount(v gjson.Result) (uint64, error) {
-	text, _ := AsText(v)
-	if n, err := strconv.ParseUint(text, 10, 64); err == nil {
+func AsCount(v Value) (uint64, error) {
+	if n, err := strconv.ParseUint(v.text(), 10, 64); err == nil {
 		return n, nil
 	}
 	// Such as 2.0 and 1e3. Rounding a fraction could hide progress.
@@ -77,7 +68,7 @@ func AsCount(v gjson.Result) (uint64, error) {
 }
 
 // AsMillis reads milliseconds, and rounds a fraction of one.
-func AsMillis(v gjson.Result) (time.Duration, error) {
+func AsMillis(v Value) (time.Duration, error) {
 	n, err := asNumber(v)
 	if err != nil || !(n >= 0) {
 		return 0, errors.New("want a number of milliseconds, not negative")
@@ -87,26 +78,27 @@ func AsMillis(v gjson.Result) (time.Duration, error) {
 
 // AsMap reads an object. It leaves out the entries that are null or that as cannot
 // read, and its error is about the first of the latter.
-func AsMap[V string | float64](v gjson.Result, as func(gjson.Result) (V, error)) (m map[string]V, first error) {
-	if !v.IsObject() && !isEmpty(v) {
-		return nil, errors.New("want an object")
-	}
-	m = map[string]V{}
-	v.ForEach(func(key, entry gjson.Result) bool {
-		if entry.Type == gjson.Null {
-			return true
-		}
-		if value, err := as(entry); err == nil {
-			m[key.Str] = value
-		} else if first == nil {
-			first = fmt.Errorf("for %.64q, %w", key.Str, err)
-		}
-		return true
-	})
-	return m, first
+func AsMap[V string | float64](v Value, as func(Value) (V, error)) (map[string]V, error) {
+	return refill(nil, v, as)
 }
 
-// isEmpty reports whether v is [] or {}, which PHP and Lua cannot tell apart.
-func isEmpty(v gjson.Result) bool {
-	return v.Type == gjson.JSON && strings.TrimSpace(v.Raw[1:len(v.Raw)-1]) == ""
+// refill is AsMap in the room of m, which may be nil.
+func refill[V string | float64](m map[string]V, v Value, as func(Value) (V, error)) (_ map[string]V, first error) {
+	if !v.IsObject() && !v.isEmpty() {
+		return nil, errors.New("want an object")
+	}
+	if m = emptied(m); m == nil {
+		m = map[string]V{}
+	}
+	v.Each(func(name string, entry Value) {
+		if entry.IsNull() {
+			return
+		}
+		if value, err := as(entry); err == nil {
+			m[name] = value
+		} else if first == nil {
+			first = fmt.Errorf("for %.64q, %w", name, err)
+		}
+	})
+	return m, first
 }

@@ -6,14 +6,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/codec"
 )
 
 // A command changes one stream, as a request's body says.
-type command func(id string, body gjson.Result) error
+type command func(id string, body codec.Value) error
 
 // run serves a command. It answers with the stream, once the change is stored.
 func (h *Handler) run(do command) http.HandlerFunc {
@@ -37,7 +35,7 @@ func (h *Handler) run(do command) http.HandlerFunc {
 	}
 }
 
-func readObject(w http.ResponseWriter, r *http.Request) (doc gjson.Result, err error) {
+func readObject(w http.ResponseWriter, r *http.Request) (doc codec.Value, err error) {
 	body, err := readBody(w, r)
 	if err != nil {
 		return doc, err
@@ -53,24 +51,23 @@ var errUnknownField = errors.New("unknown field")
 // eachField calls set with each field of body that is not null. A beat may have fields
 // of any name, but a command may not: a misspelt interval would have a nightly job dead
 // within seconds. Want lists the names for which set does not return errUnknownField.
-func eachField(body gjson.Result, want string, set func(name string, v gjson.Result) error) (err error) {
-	body.ForEach(func(key, v gjson.Result) bool {
-		if v.Type == gjson.Null {
-			return true
+func eachField(body codec.Value, want string, set func(name string, v codec.Value) error) (err error) {
+	body.Each(func(name string, v codec.Value) {
+		if err != nil || v.IsNull() {
+			return
 		}
-		if err = set(key.Str, v); errors.Is(err, errUnknownField) {
-			err = fmt.Errorf("%w: unknown field %.64q: want %s", engine.ErrMalformed, key.Str, want)
+		if err = set(name, v); errors.Is(err, errUnknownField) {
+			err = fmt.Errorf("%w: unknown field %.64q: want %s", engine.ErrMalformed, name, want)
 		} else if err != nil {
-			err = codec.BadField(key.Str, v, err)
+			err = codec.BadField(name, v, err)
 		}
-		return err == nil
 	})
 	return err
 }
 
-func (h *Handler) mute(id string, body gjson.Result) error {
+func (h *Handler) mute(id string, body codec.Value) error {
 	var d *time.Duration
-	err := eachField(body, "for_ms", func(name string, v gjson.Result) (err error) {
+	err := eachField(body, "for_ms", func(name string, v codec.Value) (err error) {
 		if name != "for_ms" && name != "forMs" {
 			return errUnknownField
 		}
@@ -89,10 +86,10 @@ func (h *Handler) mute(id string, body gjson.Result) error {
 // given makes a value into one that can be told from a field that was left out.
 func given[T any](v T, err error) (*T, error) { return &v, err }
 
-func (h *Handler) cancel(id string, body gjson.Result) error {
+func (h *Handler) cancel(id string, body codec.Value) error {
 	var incarnation uint64
 	var reason string
-	err := eachField(body, "incarnation or reason", func(name string, v gjson.Result) (err error) {
+	err := eachField(body, "incarnation or reason", func(name string, v codec.Value) (err error) {
 		switch name {
 		case "incarnation":
 			incarnation, err = codec.AsCount(v)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/engine/cron"
 	"github.com/vitals/vitals/internal/codec"
@@ -20,7 +18,7 @@ type policyChange struct {
 	labels          map[string]string
 }
 
-func (c *policyChange) set(name string, v gjson.Result) (err error) {
+func (c *policyChange) set(name string, v codec.Value) (err error) {
 	switch name {
 	case "id":
 		c.id, err = codec.AsText(v)
@@ -40,7 +38,7 @@ func (c *policyChange) set(name string, v gjson.Result) (err error) {
 	return err
 }
 
-func (h *Handler) expect(id string, body gjson.Result) error {
+func (h *Handler) expect(id string, body codec.Value) error {
 	var c policyChange
 	if err := eachField(body, "interval_ms, grace_ms, cron, tz or labels", c.set); err != nil {
 		return err

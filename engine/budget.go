@@ -51,7 +51,15 @@ func (e *Engine) economize(r *record, b *Beat) {
 		names += len(name) + 1
 	}
 	if names > len(t.gauges) {
-		b.Gauges, b.Omitted = nil, e.noRoom("the new gauges of", b.ID)
+		given := b.Gauges
+		b.Gauges, b.Omitted = map[string]float64{}, e.noRoom("the new gauges of", b.ID)
+		for rest := t.gauges; rest != ""; {
+			var name string
+			name, rest = rest.cut()
+			if value, ok := given[name]; ok {
+				b.Gauges[name] = value
+			}
+		}
 	}
 	if slices.ContainsFunc(b.Stalls, func(s Stall) bool { return s.Stack != "" }) {
 		for i := range b.Stalls {

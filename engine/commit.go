@@ -29,6 +29,9 @@ func (e *Engine) commit(s *shard, pos int, was *record, m moment, news ...change
 			r.since, r.cause = m.now, c.cause
 			r.flags = r.flags&^(flagRestored|flagMass) | flagMass.when(c.mass)
 		}
+		if r.state == Dead && r.cause != CauseTimeout {
+			r.flags &^= flagMass
+		}
 		ev := Event{Cause: c.cause, To: en.to}
 		if c.cause == CauseUnmuted {
 			ev.Stream = r.export(m)
@@ -53,15 +56,7 @@ func (e *Engine) commit(s *shard, pos int, was *record, m moment, news ...change
 	e.recount(s, was, r)
 	endConn(was.details().conn, r.details().conn)
 
-	// Outages only put these times off, so the alarms can leave them out.
-	times := alarms{alarmCheck: r.muteEnd(m), alarmQuiet: never, alarmExpiry: e.rules.expiry(r)}
-	if r.awaited() {
-		from, allowed := r.wait(m)
-		times[alarmCheck] = min(times[alarmCheck], from+allowed)
-	}
-	if conn := r.details().conn; conn != nil {
-		times[alarmCheck] = min(times[alarmCheck], conn.since+conn.source.class.timeout)
-	}
+	times := alarms{alarmCheck: r.soonestCheck(-never, m), alarmQuiet: never, alarmExpiry: e.rules.expiry(r)}
 	if r.bySilence() {
 		times[alarmQuiet] = r.last + r.quietAfter(m)
 	}

@@ -84,8 +84,8 @@ func given[T any](option *T) (value T) {
 
 func (x *expectation) check(id string, m moment) error {
 	interval, schedule := given(x.interval), given(x.schedule)
-	_, badLabel := keepEntries(id, "label", given(x.labels), labelFault)
-	if err := cmp.Or(checkID(id), checkTerm("interval", interval), checkTerm("grace", given(x.grace)), badLabel); err != nil {
+	terms := Policy{Interval: interval, Grace: given(x.grace), Labels: given(x.labels)}
+	if err := cmp.Or(checkID(id), terms.check(id)); err != nil {
 		return err
 	}
 	switch p := (policy{schedule: schedule}); {
@@ -96,6 +96,11 @@ func (x *expectation) check(id string, m moment) error {
 		return fmt.Errorf("%w: the schedule never fires", ErrConfig)
 	}
 	return nil
+}
+
+func (p *Policy) check(id string) error {
+	_, badLabel := keepEntries(id, "label", p.Labels, labelFault)
+	return cmp.Or(checkTerm("interval", p.Interval), checkTerm("grace", p.Grace), badLabel)
 }
 
 func checkTerm(name string, d time.Duration) error {
@@ -112,7 +117,7 @@ func checkTerm(name string, d time.Duration) error {
 
 func (x *expectation) apply(p policy) policy {
 	if x.interval != nil || given(x.schedule) != nil {
-		p.interval = given(x.interval)
+		p.interval, p.assumed = given(x.interval), false
 	}
 	if x.schedule != nil || given(x.interval) != 0 {
 		p.setSchedule(given(x.schedule))

@@ -11,12 +11,12 @@ type flagField struct {
 	field *bool
 }
 
-func (s *Stream) flagFields() [13]flagField {
+func (s *Stream) flagFields() [14]flagField {
 	return [...]flagField{
 		{flagIdle, &s.Idle}, {flagBusy, &s.Busy}, {flagWaiting, &s.Waiting}, {flagStarted, &s.Started},
 		{flagReplies, &s.Replies}, {flagBacksOff, &s.BacksOff}, {flagEnded, &s.Ended}, {flagWasDead, &s.WasDead},
 		{flagExpected, &s.Expected}, {flagMass, &s.Mass}, {flagCrashLoop, &s.CrashLoop}, {flagConflict, &s.Conflict},
-		{flagStale, &s.Stale},
+		{flagStale, &s.Stale}, {flagSaysBusy, &s.SaysBusy},
 	}
 }
 
@@ -24,7 +24,7 @@ func (s *Stream) flagFields() [13]flagField {
 func (r *record) exportAt(m moment) Stream {
 	st := r.export(m)
 	if r.awaited() {
-		st.Silence = m.history(r.source).Silence(r.last, m.now).Truncate(time.Millisecond)
+		st.Silence = r.silence(m).Truncate(time.Millisecond)
 	}
 	return st
 }

@@ -122,8 +122,9 @@ func (u *rules) route(r *record, b *Beat, rd *reading, m moment) (news []change,
 func (u *rules) hearOther(r *record, b *Beat, rd *reading, m moment) []change {
 	i, rv := r.rival(b.Incarnation), r.editRivalry()
 	switch {
-	case b.Goodbye && (i >= 0 || r.state.beating()):
-		// The end of another run is no reason to end the owner's.
+	case b.Goodbye && (i >= 0 || r.state.beating() && !r.byPolicy()):
+		// The end of another run is no reason to end the owner's. But a job that only
+		// reports once a run has no owner to speak of, and this is its next report.
 		ended := rival{incarnation: b.Incarnation, seq: b.Seq, flags: flagEnded, since: m.now, last: m.now}
 		if i >= 0 {
 			rv.rivals[i], rv.crashes = ended, 0 // it was replaced, but had not crashed
@@ -160,7 +161,7 @@ func (u *rules) takeOver(r *record, i int, b *Beat, rd *reading, m moment) []cha
 	pending, replaced := r.state == Pending, u.depose(r, m.now, m)
 	r.incarnation, r.seq, r.flags = b.Incarnation, 0, r.flags|wasDead
 	if r.state.beating() {
-		r.state = Left // so that nothing of the old run's progress or interval carries over
+		r.state = Left // so that hear takes this for the first beat of a run
 	}
 	r.progress, r.moved, r.stuckCount = 0, m.now, 0
 

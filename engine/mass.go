@@ -71,11 +71,11 @@ func (p *population) size(g group) int {
 // An incident is the latest mass silence. It is guarded by Engine.sweeping.
 type incident struct {
 	began instant           // the earliest last beat of its streams
-	marks map[group]instant // until when each group's deaths are part of it
+	marks map[group]instant // until when deaths are part of it, by the streams' own group
 }
 
 func (in *incident) covers(own group, now instant) bool {
-	return len(in.marks) > 0 && own.source != nil && slices.ContainsFunc(own.within(), func(g group) bool { return now < in.marks[g] })
+	return now < in.marks[own]
 }
 
 // A census counts the streams of a group that are about to die.
@@ -143,12 +143,9 @@ func (e *Engine) findMassSilence(dying []group, m moment) {
 	named := narrowest(quiet)
 	in, c := &e.incident, totals[named]
 	maps.DeleteFunc(in.marks, func(_ group, until instant) bool { return until <= m.now })
-	for own := range quiet {
-		for _, g := range own.within() {
-			// A group wider than the one named would mark deaths that it does not explain.
-			if silent[g].quiet > 0 && named.contains(own) && (g == named || named == group{} || g.path != "" && named.path == "") {
-				in.marks[g] = m.now + silent[g].timeout
-			}
+	for own, c := range quiet {
+		if named.contains(own) {
+			in.marks[own] = m.now + c.timeout
 		}
 	}
 	// Streams with a longer timeout come to notice later, though they fell silent with the rest.

@@ -108,6 +108,7 @@ func TestTheNarrowestGroupThatExplainsASilenceIsNamed(t *testing.T) {
 		"a source for each":       {20, 20, 0, func(int) bool { return true }, []string{"engine||20 of 20 streams are silent"}, 20, 0},
 		"five on each of four":    {20, 4, 0, func(int) bool { return true }, []string{"engine||20 of 20 streams are silent"}, 20, 0},
 		"all three of the engine": {3, 3, 0, func(int) bool { return true }, []string{"engine||3 of 3 streams are silent"}, 3, 0},
+		"all five, on one source": {5, 1, 0, func(int) bool { return true }, []string{"s0||5 of 5 streams are silent"}, 5, 0},
 		"both of the engine":      {2, 1, 0, func(int) bool { return true }, nil, 0, 2},
 	} {
 		t.Run(name, func(t *testing.T) {

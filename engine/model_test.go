@@ -80,7 +80,7 @@ func (m *model) second(probeOK bool) {
 	for id, s := range m.streams {
 		if s.byPolicy() {
 			late := m.counted(s.due)
-			if !s.missed && !m.blind && late > modelGrace && (m.now-m.resumed > modelTimeout || late > 3*modelTimeout) {
+			if !s.missed && !m.blind && late > modelGrace && (m.now-m.resumed > modelTimeout || s.state != engine.Pending && s.last > m.resumed || late > 3*modelTimeout) {
 				m.set(s, engine.Dead)
 				s.missed = true
 				m.news["missed"]++
@@ -216,7 +216,7 @@ func compareWithModel(t *testing.T, rng *rand.Rand) (events []engine.Event) {
 			ended[i] = b.Goodbye || ended[i] && !restarts
 			p.beat(b)
 			m.beat(b)
-			if m.streams[b.ID].beating() && oneIn(50) { // another run fails, and says so twice
+			if s := m.streams[b.ID]; s.beating() && !s.byPolicy() && oneIn(50) { // another run fails, and says so twice
 				other := engine.Beat{ID: b.ID, Incarnation: 1000 + rng.Uint64N(1<<50), Goodbye: true, Error: "oops"}
 				p.beat(other, other)
 				m.news["failed"]++

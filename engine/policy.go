@@ -52,10 +52,12 @@ func (p *Policy) UnmarshalJSON(data []byte) error {
 // replaced, never modified. A nil one is no policy.
 type policy struct {
 	terms
-	// schedule is nil with scheduled set if the host's own Schedule could not be
-	// stored. The stream is then due once more, at due.
+	// schedule can be nil though scheduled is set, because a Schedule of the host's own
+	// cannot be stored. A restored stream then has its due time, and no later one.
 	schedule Schedule
+	assumed  bool // the interval is the day that a ping implies, and not the host's word
 
+	started   instant  // with flagStarted, the first start that has not been followed by an end
 	due       wallTime // with an interval, only until the next beat puts it later
 	graceFrom instant  // the grace starts no sooner, because no monitor ran until then
 }
@@ -73,7 +75,7 @@ func (p *policy) recurring() bool { return p != nil && (p.interval != 0 || p.sch
 // orZero returns a copy of p to change.
 func (p *policy) orZero() policy {
 	if p == nil {
-		return policy{graceFrom: -never}
+		return policy{graceFrom: -never, started: never}
 	}
 	return *p
 }
@@ -149,6 +151,8 @@ func (r *record) due(m moment) wallTime {
 func (r *record) firstDue(p *policy, m moment) wallTime {
 	old, now := r.details().policy, m.wall(m.now)
 	switch {
+	case old.recurring() && r.state == Dead && r.cause == CauseMissed:
+		return r.due(m) // it is not due again until it has been heard
 	case !p.scheduled && (!old.recurring() || old.scheduled):
 		return now + wallTime(p.interval)
 	case !p.scheduled && old.interval == p.interval:

@@ -30,7 +30,7 @@ type Query struct {
 	// Text must be part of the id, the activity, the error or a label written as
 	// name=value, in any case.
 	Text string
-	// Late picks the streams that are awaited and have missed a beat.
+	// Late picks the streams that are awaited and have missed a beat, or are past due.
 	Late bool
 	// RareSince, unless zero, picks the streams whose timeout is longer than the
 	// engine's, and that have beaten after this time.
@@ -114,6 +114,9 @@ func (f *filter) picks(r *record) bool {
 
 func (f *filter) late(r *record) bool {
 	m, interval := f.moment, r.interval()
+	if r.byPolicy() && !r.flags.has(flagStarted) {
+		return r.awaited() && m.wall(m.now) > r.due(m)
+	}
 	after := interval + interval/2
 	if m.now-r.last <= interval || !r.awaited() {
 		return false

@@ -65,11 +65,15 @@ func (e *Engine) restore(st *Stream, overrule bool) error {
 
 	r := &s.records[pos]
 	was, c := *r, change{cause: CauseRestored}
-	if r.state == 0 || overrule {
+	if r.state != 0 && !overrule {
+		c = r.complete(&stored, m)
+		if r.state == Pending && stored.cause == CauseMissed { // it must not be missed, and announced, again
+			r.state, r.cause, r.since, r.rev, c.cause = Dead, CauseMissed, stored.since, stored.rev, CauseRestored
+			r.flags |= flagRestored
+		}
+	} else {
 		stored.keepLocal(r)
 		*r = stored
-	} else {
-		c = r.complete(&stored, m)
 	}
 	e.commit(s, pos, &was, m, listOf(c)...)
 	return nil
@@ -118,7 +122,7 @@ func (e *Engine) recordOf(st *Stream, m moment) (record, error) {
 	for _, f := range st.flagFields() {
 		r.flags |= f.flag.when(*f.field)
 	}
-	r.flags |= flagSaysBusy.when(st.Busy) | flagPast.when(!st.LastBeat.IsZero()) | flagStale.when(st.State.beating())
+	r.flags |= flagPast.when(!st.LastBeat.IsZero()) | flagStale.when(st.State.beating())
 	rd := reading{source: e.none}
 	rd.read(description{}, &b)
 	r.takeText(&b, &rd)
@@ -129,7 +133,7 @@ func (e *Engine) recordOf(st *Stream, m moment) (record, error) {
 	}
 
 	if b.Error != "" || len(b.Stalls) > 0 {
-		r.edit().runDetail = runDetail{err: ownText(b.Error), failed: st.Cause == CauseFailed || st.Ended, stalls: countingStalls(b.Stalls, 0)}
+		r.edit().runDetail = runDetail{err: ownText(b.Error), failed: st.Ended || st.State == Dead && st.Cause != CauseTimeout, stalls: countingStalls(b.Stalls, 0)}
 	}
 	if st.CrashLoop || st.Conflict {
 		r.edit().rivalry = &rivalry{overlap: m.now, lastCrash: m.now}
@@ -138,11 +142,9 @@ func (e *Engine) recordOf(st *Stream, m moment) (record, error) {
 		return record{}, err
 	}
 	if p := r.details().policy; p.recurring() {
-		// Only time in which a monitor could hear uses up the grace.
-		p.graceFrom = m.now - max(st.Silence-max(m.instant(p.due)-r.pastBeat, 0), 0)
-		if !r.flags.has(flagPast) {
-			p.graceFrom = m.now - max(st.Silence-max(m.instant(p.due)-r.since, 0), 0)
-		}
+		// The grace goes on from where it stood, since it runs only while a monitor can hear.
+		used := max(st.Silence-r.untilDue(never, m), 0)
+		p.graceFrom = m.now - used
 	}
 	// The stream's source may have given it longer than the engine does.
 	if r.bySilence() && (st.Declared == 0 && st.Interval > r.interval() || st.Timeout > r.timeout(m)) {
@@ -172,15 +174,11 @@ func (e *Engine) AdoptPolicy(st Stream) error {
 	if r.state == 0 {
 		r.await(e.none, m)
 	}
-	if r.tidy(); changed || r.flags != was.flags || was.state == 0 {
+	if changed || r.flags != was.flags || was.state == 0 {
+		r.tidy()
 		e.commit(s, pos, &was, m, change{cause: CauseExpected})
 	}
 	return nil
-}
-
-func (p *Policy) check(id string) error {
-	_, badLabel := keepEntries(id, "label", p.Labels, labelFault)
-	return cmp.Or(checkTerm("interval", p.Interval), checkTerm("grace", p.Grace), badLabel)
 }
 
 // takePolicy gives r the policy, mute and cancellations of st, and reports whether any
@@ -234,6 +232,23 @@ func (e *Engine) storedSchedule(st *Stream) Schedule {
 	return nil
 }
 
+// completePolicy fills in the parts of r's policy that were not given in this engine's life.
+// An Expect that came before the restore buys no time, as one after it would not.
+func (r *record) completePolicy(stored *record, m moment) {
+	held, p := r.details().policy.orZero(), *stored.detail.policy
+	p.grace, p.labels, p.started = cmp.Or(held.grace, p.grace), cmp.Or(held.labels, p.labels), held.started
+	if held.recurring() && (!held.assumed || !p.recurring()) {
+		p.interval, p.scheduled, p.cron, p.tz, p.schedule = held.interval, held.scheduled, held.cron, held.tz, held.schedule
+		p.due = stored.firstDue(&p, m)
+	}
+	if p.recurring() && !r.flags.has(flagUnheard) {
+		p = *p.afterBeat(moment{now: r.last, start: m.start})
+	}
+	if p.terms != held.terms || p.recurring() && r.flags.has(flagUnheard) && p.due != held.due {
+		r.edit().policy = &p
+	}
+}
+
 // complete adds to r what stored knows and beats cannot be relied on to say again.
 func (r *record) complete(stored *record, m moment) (c change) {
 	before := *r
@@ -243,10 +258,8 @@ func (r *record) complete(stored *record, m moment) (c change) {
 	r.description = describe(t)
 
 	d := stored.details()
-	if d.policy != nil && r.details().policy == nil {
-		if r.edit().policy = d.policy; !r.flags.has(flagUnheard) && d.policy.recurring() {
-			r.detail.policy = d.policy.afterBeat(moment{now: r.last, start: m.start})
-		}
+	if d.policy != nil {
+		r.completePolicy(stored, m)
 	}
 	if d.mutedUntil != 0 && r.details().mutedUntil == 0 {
 		r.edit().mutedUntil = d.mutedUntil

@@ -37,6 +37,7 @@ func TestRestoreReportsOnlyWhatIsNew(t *testing.T) {
 		saved[i].Stale = saved[i].State == engine.Alive || saved[i].State == engine.Stuck
 		saved[i].Source = ""
 	}
+	saved[4].Silence = time.Minute // before its due time, a job's wait goes on while the monitor is down
 	testkit.Equal(t, r.Streams(), saved)
 	events := r.want("1m0s engine blind",
 		"1m0s a restored", "1m0s dead restored", "1m0s dies restored", "1m0s hung restored", "1m0s nightly restored")

@@ -109,7 +109,7 @@ func (s *script) call(verb, subject string, args []string) error {
 		s.fill(&b, args)
 		s.noteReply(b)
 	case "restart":
-		s.restart(s.duration(subject))
+		s.restart(s.duration(subject), args)
 	case "show":
 		s.show(subject, args)
 	default:
@@ -152,7 +152,8 @@ func (s *script) noteReply(b engine.Beat) {
 }
 
 // restart replaces the engine, after the given downtime, with one restored from its JSON.
-func (s *script) restart(downtime time.Duration) {
+// It runs the given command, if any, just before the restore.
+func (s *script) restart(downtime time.Duration, first []string) {
 	s.noteEvents()
 	r := s.rig
 	data, err := json.Marshal(r.Streams())
@@ -160,6 +161,9 @@ func (s *script) restart(downtime time.Duration) {
 	r.Close()
 	r.clk.Advance(downtime)
 	r.Engine = testkit.Engine(s.t, r.Config())
+	if len(first) > 0 {
+		testkit.Must(s.t, s.call(first[0], first[1], first[2:]))
+	}
 	var streams []engine.Stream
 	testkit.Must(s.t, json.Unmarshal(data, &streams))
 	testkit.Must(s.t, r.Restore(streams))

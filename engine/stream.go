@@ -12,7 +12,8 @@ type Stream struct {
 	ID    string `json:"id"`
 	State State  `json:"state"`
 
-	// Cause, Since and Rev describe the event that last changed State.
+	// Cause, Since and Rev describe the event that last changed State. If a dead
+	// stream fails or is missed, Cause says that instead.
 	Cause Cause     `json:"cause,omitzero"`
 	Since time.Time `json:"since,omitzero"`
 	Rev   uint64    `json:"rev,omitzero"`
@@ -44,6 +45,9 @@ type Stream struct {
 	// its silence was once taken for death.
 	Ended   bool `json:"ended,omitzero"`
 	WasDead bool `json:"was_dead,omitzero"`
+
+	// SaysBusy means that the run has said Busy, so that a beat without it is idle.
+	SaysBusy bool `json:"says_busy,omitzero"`
 
 	// CrashLoop and Conflict are true from the event of that cause until it is cleared.
 	CrashLoop bool `json:"crash_loop,omitzero"`

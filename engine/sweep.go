@@ -71,7 +71,8 @@ func (e *Engine) sweep() {
 	e.table.visitDue(alarmCheck, horizon, func(r *record) instant {
 		next := e.rules.nextCheck(r, m)
 		if next > m.now {
-			return next
+			// A beat now would end the extra time that an outage has given it, and set no alarm.
+			return min(next, r.soonestCheck(m.now, m))
 		}
 		overdue := e.rules.overdue(r, m)
 		if overdue || r.detail != nil {

@@ -63,7 +63,7 @@ func (r *record) wait(m moment) (from instant, allowed time.Duration) {
 	d := r.details()
 	if r.byPolicy() {
 		if r.flags.has(flagStarted) {
-			return r.last, d.policy.graceInForce()
+			return min(r.last, d.policy.started), d.policy.graceInForce()
 		}
 		return max(m.instant(r.due(m)), d.policy.graceFrom), d.policy.graceInForce()
 	}
@@ -75,6 +75,29 @@ func (r *record) wait(m moment) (from instant, allowed time.Duration) {
 		allowed = max(allowed, d.past.timeout)
 	}
 	return r.last, allowed
+}
+
+// silence returns how much of the time since r was last heard counts against it. For a
+// recurring stream that is all of it up to the due time, and the grace that it has used.
+func (r *record) silence(m moment) time.Duration {
+	h := m.history(r.source)
+	from, _ := r.wait(m)
+	if !r.byPolicy() || r.flags.has(flagStarted) {
+		return h.Silence(from, m.now)
+	}
+	return r.untilDue(m.now, m) + h.Silence(from, m.now)
+}
+
+// untilDue returns how much of the time from r's last beat to its due time has passed by
+// the given instant. If it has never beaten, that time began when it was expected.
+func (r *record) untilDue(by instant, m moment) time.Duration {
+	last := r.last
+	if r.flags.has(flagPast) {
+		last = r.pastBeat
+	} else if r.flags.has(flagUnheard) {
+		last = r.since
+	}
+	return max(min(by, m.instant(r.due(m)))-last, 0)
 }
 
 // timeout returns how long after its last beat r is dead, outages aside.
@@ -118,6 +141,9 @@ func (u *rules) deadline(r *record, m moment) instant {
 		backoff := min(r.unseen(m), maxBackoff)
 		reconnect, limit = reconnect+backoff, limit+backoff
 	}
+	if h.HeardSince(r.last) && !r.flags.has(flagUnheard) {
+		reconnect = 0 // it has reconnected
+	}
 	return h.Deadline(from, allowed, reconnect, limit)
 }
 
@@ -160,6 +186,20 @@ func (u *rules) nextCheck(r *record, m moment) instant {
 		return u.deadline(r, m)
 	}
 	return min(u.deadline(r, m), u.connDeadline(r, m), r.muteEnd(m))
+}
+
+// soonestCheck is nextCheck with no allowance for outages, and with r's silence counted
+// from floor at the earliest.
+func (r *record) soonestCheck(floor instant, m moment) instant {
+	soonest := r.muteEnd(m)
+	if r.awaited() {
+		from, allowed := r.wait(m)
+		soonest = min(soonest, max(from, floor)+allowed)
+	}
+	if conn := r.details().conn; conn != nil {
+		soonest = min(soonest, max(conn.since, floor)+conn.source.class.timeout)
+	}
+	return soonest
 }
 
 // expiry returns when r is to be forgotten.

@@ -41,7 +41,7 @@ func (u *rules) observe(r *record, b *Beat, rd *reading, m moment) (news []chang
 	assumed := b.Ping && !was.policy.recurring()
 	if assumed {
 		p := was.policy.orZero()
-		p.interval = 24 * time.Hour
+		p.interval, p.assumed = 24*time.Hour, true
 		r.setPolicy(p, m)
 		r.flags |= flagExpected
 	}
@@ -65,6 +65,12 @@ func (u *rules) hear(r *record, b *Beat, rd *reading, m moment) Cause {
 	if r.flags.has(flagUnheard) && !r.flags.has(flagStill) {
 		r.moved = m.now // the time before this engine could hear it is no stall
 	}
+	if b.Started && !r.flags.has(flagStarted) && r.details().policy != nil {
+		// Later starts leave this alone, or a job that never finishes would never be late.
+		p := *r.detail.policy
+		p.started = m.now
+		r.edit().policy = &p
+	}
 	r.takeText(b, rd)
 	r.flags.set(flagDelayed, r.delayed(m.now-r.last))
 	r.last, r.stalled = m.now, b.Stalled
@@ -83,7 +89,7 @@ func (u *rules) hear(r *record, b *Beat, rd *reading, m moment) Cause {
 		r.stuckCount++
 	}
 
-	r.state = Alive // the timing of a stream that beats decides what follows
+	r.state = Alive // for now: the interval below must be that of a stream that beats
 	if r.detail != nil || b.Error != "" || len(b.Stalls) > 0 {
 		r.takeDetail(b, from, m)
 	}
@@ -152,7 +158,9 @@ func (r *record) declare(interval time.Duration) {
 func (r *record) end(b *Beat, from State, updated bool) Cause {
 	r.flags = r.flags&^(runFlags|flagCrashLoop|flagConflict) | flagEnded.when(b.Incarnation != 0)
 	if b.failure() {
-		r.state, r.cause = Dead, CauseFailed
+		if r.state = Dead; from == Dead {
+			r.cause = CauseFailed // commit sets it only when the state changes
+		}
 		r.release()
 		return CauseFailed
 	}
@@ -206,7 +214,10 @@ func (r *record) stuck() bool {
 // check applies to r what the passing of time has brought.
 func (u *rules) check(r *record, m moment) (news []change) {
 	if u.overdue(r, m) {
-		news = append(news, u.expire(r, m))
+		had := r.details()
+		if news = append(news, u.expire(r, m)); r.state.beating() { // another run has taken it back
+			news = errorNews(stallNews(news, nil, r, true), &had.runDetail, r)
+		}
 	}
 	if m.now > u.connDeadline(r, m) {
 		r.release()

@@ -98,6 +98,11 @@ func (h History) Unseen(from, to Instant) time.Duration {
 	return h.Lost(from, to)
 }
 
+// HeardSince reports whether the source has heard without a break since the given instant.
+func (h History) HeardSince(t Instant) bool {
+	return !h.blind() && (len(h.outages) == 0 || h.outages[len(h.outages)-1].to < t)
+}
+
 // Deadline returns the instant after which the silence since last is over timeout. It is
 // put off until reconnect has passed since the latest outage, but only for as long as
 // the silence is under limit.

@@ -46,6 +46,7 @@ var (
 	// errLeaseChanged is a commit that the server refused because the lease had changed.
 	errLeaseChanged = errors.New("the lease has changed")
 	errLagging      = errors.New("the copy of the bucket that answered is out of date")
+	errAnswerLost   = errors.New("part of an answer was lost")
 	errRecreated    = errors.New("the bucket was gone, and has been created again")
 )
 
@@ -197,7 +198,10 @@ func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit fu
 			return after, fmt.Errorf("the server answered %s %s", status, msg.Header.Get("Description"))
 		}
 		if many && msg.Header.Get(jetstream.LastSequenceHeader) != previous {
-			return after, errors.New("part of an answer was lost")
+			if previous == "0" {
+				return after, errAnswerLost
+			}
+			return after, nil // the next request begins where this answer broke off
 		}
 		previous = msg.Header.Get(jetstream.SequenceHeader)
 		if after, err = strconv.ParseUint(previous, 10, 64); err != nil {
@@ -311,8 +315,9 @@ func codeOf(err error) jetstream.ErrorCode {
 
 // electing reports whether err is one that a cluster gives while it elects a leader.
 func electing(err error) bool {
-	return codeOf(err) == codeUnavailable || errors.Is(err, errLagging) || errors.Is(err, context.DeadlineExceeded) ||
-		errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
+	return codeOf(err) == codeUnavailable || errors.Is(err, errLagging) || errors.Is(err, errAnswerLost) ||
+		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
+		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
 }
 
 // explain adds the likely cause to a timeout: a server does not answer what its

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vitals/vitals/engine"
@@ -30,7 +31,8 @@ type call struct {
 	context.Context
 	cancel   context.CancelCauseFunc
 	task     *Task
-	lastBeat uint64 // the Seq of the last beat made before it began
+	lastBeat uint64       // the Seq of the last beat made before it began
+	moved    atomic.Int64 // the uptime of the last [Progress] through it
 }
 
 type callKey struct{}
@@ -78,16 +80,23 @@ func (em *Emitter) Do(ctx context.Context, activity string, f func(context.Conte
 	return err
 }
 
-// Progress is [Task.Progress] for the innermost [Emitter.Do] that ctx comes from,
-// and also sets the status of the console heartbeat that ctx carries. With neither
-// it does nothing, so a library can call it freely.
+// Progress is [Task.Progress] for the innermost [Emitter.Do] that ctx comes from, and
+// keeps its open parts moving too. It also sets the status of the console heartbeat
+// that ctx carries. With neither it does nothing, so a library can call it freely.
 func Progress(ctx context.Context, activity string) {
 	if c, ok := ctx.Value(callKey{}).(*call); ok {
-		c.task.Progress(activity)
+		c.progress(activity)
 	}
 	if display, ok := ctx.Value(progress.Key{}).(progress.Display); ok {
 		display.Progress(activity)
 	}
+}
+
+func (c *call) progress(activity string) {
+	c.task.mu.Lock()
+	defer c.task.mu.Unlock()
+	c.task.advance(activity)
+	c.moved.Store(int64(c.task.moved))
 }
 
 // obey ends the calls that a cancellation is meant for. A later call cannot be one

@@ -290,3 +290,35 @@ func TestWhatDoAndProgressAllocate(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestALoopThatMayWaitForEverOutlivesItsJobs(t *testing.T) {
+	s := newScene(t)
+	em := s.emitter(transport.EmitterConfig{})
+	testkit.Must(t, em.Do(t.Context(), "loop", func(ctx context.Context, task *transport.Task) error {
+		task.Allow(-1)
+		for range 3 {
+			testkit.Must(t, em.Do(ctx, "job", s.pass(sec)))
+			s.clk.Advance(time.Minute) // waiting for the next
+		}
+		return ctx.Err()
+	}))
+	s.want()
+}
+
+func TestProgressThroughAContextKeepsAnOpenPartMoving(t *testing.T) {
+	for _, cfg := range []transport.EmitterConfig{{}, {Allowance: time.Minute}} {
+		s, step := newScene(t), max(cfg.Allowance, 15*sec)-sec
+		err := s.emitter(cfg).Do(t.Context(), "x", func(ctx context.Context, task *transport.Task) error {
+			defer task.Begin("rendering").Done()
+			for range 10 {
+				s.clk.Advance(step)
+				transport.Progress(ctx, "")
+			}
+			testkit.Must(t, ctx.Err())
+			s.want()
+			s.clk.Advance(step + sec)
+			return ctx.Err()
+		})
+		testkit.ErrorIs(t, err, transport.ErrStuck)
+	}
+}

@@ -57,7 +57,8 @@ func (em *Emitter) Begin(activity string) *Task {
 }
 
 // Begin starts a part of t, with what is left of t's allowance. While a part is
-// open t is not expected to progress, and a part's end is t's progress.
+// open t is not expected to progress. A part's end is t's progress, but does not end
+// t's allowance.
 func (t *Task) Begin(activity string) *Task {
 	em := t.emitter
 	em.mu.Lock()
@@ -163,14 +164,24 @@ func (em *Emitter) finish(t *Task) {
 		parent.mu.Lock()
 		defer parent.mu.Unlock()
 		parent.waitsFor--
+		allowedUntil := parent.allowedUntil // the step that it was given for goes on
 		parent.advance("")
+		parent.allowedUntil = max(parent.allowedUntil, allowedUntil)
 	}
 }
 
+// look returns t's pulse. Progress that is reported through a context may be that of
+// any open part of its Do, so it counts for them all.
 func (t *Task) look() pulse {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.pulse
+	p := t.pulse
+	if t.call != nil {
+		if moved := time.Duration(t.call.moved.Load()); moved > p.moved {
+			p.moved, p.allowedUntil = moved, max(p.allowedUntil, after(moved, t.emitter.allowance))
+		}
+	}
+	return p
 }
 
 func (t *Task) isCall() bool { return t.call != nil && t.call.task == t }

@@ -109,6 +109,19 @@ func TestAPartStartsWithWhatIsLeftOfTheAllowance(t *testing.T) {
 	s.want("10m0s stuck part")
 }
 
+func TestAnAllowanceOutlastsThePartsWithinIt(t *testing.T) {
+	s := newScene(t)
+	task := s.emitter(transport.EmitterConfig{}).Begin("parent")
+	task.Allow(10 * time.Minute)
+	for range 3 {
+		part := task.Begin("part")
+		s.clk.Advance(time.Minute)
+		part.Done()
+	}
+	s.clk.Advance(10 * time.Minute)
+	s.want("10m0s stuck parent")
+}
+
 func TestAnAllowanceCanBeEndless(t *testing.T) {
 	for _, d := range []time.Duration{-1, math.MaxInt64} {
 		s := newScene(t)

@@ -32,7 +32,7 @@ type Sender struct {
 	writing  chan struct{} // full while a notice is being written
 
 	mu    sync.Mutex
-	stuck map[string]string // by id, the activity of a stalled task
+	stuck map[string]engine.Stall // by id, one of its stalled tasks
 }
 
 // NewSender returns a sender for the unit that this process runs in.
@@ -41,7 +41,7 @@ func NewSender() (*Sender, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: systemd's watchdog: %w", engine.ErrConfig, err)
 	}
-	return &Sender{watchdog: watchdog, writing: make(chan struct{}, 1), stuck: map[string]string{}}, nil
+	return &Sender{watchdog: watchdog, writing: make(chan struct{}, 1), stuck: map[string]engine.Stall{}}, nil
 }
 
 // Interval returns the interval for its emitters: 5 s, or a third of WatchdogSec if
@@ -69,18 +69,21 @@ func (s *Sender) notice(beats []engine.Beat) string {
 	defer s.mu.Unlock()
 	text := "idle"
 	for _, b := range beats {
+		last, wasStuck := s.stuck[b.ID]
 		delete(s.stuck, b.ID)
 		switch {
 		case b.Goodbye:
 			text = cmp.Or(b.Error, "stopped")
 		case len(b.Stalls) > 0:
-			s.stuck[b.ID] = b.Stalls[0].Activity
+			s.stuck[b.ID] = b.Stalls[0]
+		case wasStuck && b.Stalled > last.For: // later stalls have crowded this one out of the list
+			s.stuck[b.ID] = engine.Stall{Activity: b.Activity, For: last.For}
 		case !b.Idle:
 			text = cmp.Or(b.Activity, "running")
 		}
 	}
 	if len(s.stuck) > 0 {
-		return status("stuck: " + s.stuck[slices.Min(slices.Collect(maps.Keys(s.stuck)))])
+		return status("stuck: " + s.stuck[slices.Min(slices.Collect(maps.Keys(s.stuck)))].Activity)
 	}
 	return daemon.SdNotifyWatchdog + "\n" + status(text)
 }

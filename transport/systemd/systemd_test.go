@@ -82,6 +82,31 @@ func TestTheWatchdogIsFedOnlyWhileNoTaskIsStalled(t *testing.T) {
 	testkit.Equal(t, m.next(), "WATCHDOG=1\nSTATUS=stopped")
 }
 
+func TestATaskStaysStalledWhenLaterOnesHaveCrowdedItOutOfTheBeat(t *testing.T) {
+	m, clk := listen(t, time.Minute), clocktest.New()
+	em, err := transport.NewEmitter(newSender(t), transport.EmitterConfig{ID: "a", Clock: clk})
+	testkit.Must(t, err)
+	defer em.Close() //nolint:errcheck // its goodbye is not under test
+	m.next()
+	after := func(beats int) (notice string) {
+		for range beats {
+			clk.Advance(5 * time.Second)
+			notice = m.next()
+		}
+		return notice
+	}
+
+	deadlock, crowd := em.Begin("deadlock"), em.Begin("crowd")
+	for range engine.MaxStalls {
+		crowd.Begin("slow")
+	}
+	testkit.Equal(t, after(4), "STATUS=stuck: slow")
+	crowd.Done()
+	testkit.Equal(t, after(2), "STATUS=stuck: deadlock")
+	deadlock.Done()
+	testkit.Equal(t, after(1), "WATCHDOG=1\nSTATUS=idle")
+}
+
 func TestGuardDoesNotDependOnTheMonitor(t *testing.T) {
 	m, clk := listen(t, 30*time.Millisecond), clocktest.New()
 	link, err := transport.NewMemory(testkit.Engine(t, engine.Config{Clock: clk}), transport.MemoryConfig{})

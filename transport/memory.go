@@ -59,9 +59,8 @@ func (m *Memory) Send(ctx context.Context, beats []engine.Beat) error {
 		return cutOff
 	})
 	for i, reply := range m.source.Answer(beats, nil) {
-		b := &beats[i]
-		refused.Add(b.ID, reply.Err)
-		m.replies.Deliver(Reply{b.ID, b.Incarnation, b.Seq, reply})
+		refused.Add(beats[i].ID, reply.Err)
+		m.replies.Deliver(Reply{beats[i].ID, reply})
 	}
 	return refused.Err()
 }

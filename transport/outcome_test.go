@@ -141,13 +141,10 @@ func (l *quietLink) OnReply(id string, f func(transport.Reply)) (func(), bool) {
 func TestNewsThatIsNoLongerRepeatedIsOver(t *testing.T) {
 	link, clk := &quietLink{sendFunc: func(context.Context, []engine.Beat) error { return nil }}, clocktest.New()
 	em := must(transport.NewEmitter(link, transport.EmitterConfig{ID: "a", Clock: clk}))
-	link.Deliver(transport.Reply{ID: "a", Incarnation: em.Incarnation(), Seq: 1, Reply: engine.Reply{Err: engine.ErrFull, WasDead: true}})
+	link.Deliver(transport.Reply{ID: "a", Reply: engine.Reply{Incarnation: em.Incarnation(), Seq: 1, Err: engine.ErrFull, WasDead: true}})
 	clk.Advance(5 * sec)
 	testkit.ErrorIs(t, em.Status().Err, engine.ErrFull)
 	clk.Advance(5 * sec)
 	testkit.Equal(t, em.Status(), transport.Status{WasDead: true})
-
 	testkit.Must(t, em.Close())
-	_, err := link.Verdict("a") // nothing is kept for an id that has gone
-	testkit.Must(t, err)
 }

@@ -7,10 +7,9 @@ import (
 	"github.com/vitals/vitals/engine"
 )
 
-// A Reply is the monitor's answer, and names the beat that it answers.
+// A Reply is the monitor's answer to a beat for ID.
 type Reply struct {
-	ID               string
-	Incarnation, Seq uint64
+	ID string
 	engine.Reply
 }
 
@@ -18,12 +17,7 @@ type Reply struct {
 // nobody listens to. The zero value is ready to use.
 type Replies struct {
 	mu   sync.Mutex
-	byID map[string][]*listener // each slice is replaced, never modified
-}
-
-type listener struct {
-	hear func(Reply)
-	last engine.Reply // guarded by Replies.mu
+	byID map[string][]*func(Reply) // each slice is replaced, never modified
 }
 
 // Listen has Deliver call f with each reply for id, until stop is called.
@@ -31,14 +25,13 @@ func (r *Replies) Listen(id string, f func(Reply)) (stop func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byID == nil {
-		r.byID = map[string][]*listener{}
+		r.byID = map[string][]*func(Reply){}
 	}
-	l := &listener{hear: f}
-	r.byID[id] = append(slices.Clip(r.byID[id]), l)
+	r.byID[id] = append(slices.Clip(r.byID[id]), &f)
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.byID[id] = slices.DeleteFunc(slices.Clone(r.byID[id]), func(other *listener) bool { return other == l })
+		r.byID[id] = slices.DeleteFunc(slices.Clone(r.byID[id]), func(other *func(Reply)) bool { return other == &f })
 		if len(r.byID[id]) == 0 {
 			delete(r.byID, id)
 		}
@@ -49,21 +42,8 @@ func (r *Replies) Listen(id string, f func(Reply)) (stop func()) {
 func (r *Replies) Deliver(reply Reply) {
 	r.mu.Lock()
 	listeners := r.byID[reply.ID]
-	for _, l := range listeners {
-		l.last = reply.Reply
-	}
 	r.mu.Unlock()
-	for _, l := range listeners {
-		l.hear(reply)
+	for _, f := range listeners {
+		(*f)(reply)
 	}
-}
-
-// Verdict is [Verdicter.Verdict] for the ids that have a listener.
-func (r *Replies) Verdict(id string) (engine.State, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if listeners := r.byID[id]; listeners != nil {
-		return listeners[0].last.State, listeners[0].last.Err
-	}
-	return 0, nil
 }

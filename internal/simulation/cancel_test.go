@@ -106,7 +106,7 @@ func (h *hand) Send(_ context.Context, beats []engine.Beat) error {
 		}
 		if reply.News {
 			s.carry(func() {
-				h.replies.Deliver(transport.Reply{ID: b.ID, Incarnation: b.Incarnation, Seq: b.Seq, Reply: reply})
+				h.replies.Deliver(transport.Reply{ID: b.ID, Reply: reply})
 			})
 		}
 	})

@@ -45,6 +45,8 @@ type link struct {
 	turn   chan struct{} // held while writing
 	wg     sync.WaitGroup
 
+	timeout time.Duration // the monitor's
+
 	mu      sync.Mutex
 	unacked []*delivery // in the order written
 	// quiet is the time since the last Ack, or since one became due. It counts
@@ -86,7 +88,8 @@ func openLink(ctx context.Context, c client, last timing) (*link, timing, error)
 	}
 	t := last
 	if ms := hello.GetTimeoutMs(); ms != 0 {
-		t = timingFor(fromMillis(ms))
+		l.timeout = fromMillis(ms)
+		t = timingFor(l.timeout)
 	}
 	l.wg.Go(func() { l.end(l.read()) })
 	l.wg.Go(func() { l.guard(t) })

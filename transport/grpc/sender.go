@@ -24,6 +24,7 @@ var errSenderClosed = fmt.Errorf("the gRPC sender is %w", engine.ErrClosed)
 type Sender struct {
 	client    client
 	replies   transport.Replies
+	verdicts  verdicts
 	reconnect transport.Signal
 	phase     atomic.Pointer[phase]
 	opening   atomic.Bool     // an attempt to get a link is under way
@@ -157,6 +158,7 @@ func (s *Sender) deliver(ctx context.Context, p *phase, beats []engine.Beat, bat
 		for i, reply := range repliesOf(ack) {
 			b := &beats[batches[n].Indexes[i]]
 			refused.Add(b.ID, reply.Err)
+			s.verdicts.record(b, reply, p.link.timeout)
 			s.replies.Deliver(codec.ReplyTo(b, reply))
 		}
 	}
@@ -196,10 +198,6 @@ func (s *Sender) resendGoodbyes(ctx context.Context, p *phase, beats []engine.Be
 	}
 	return err
 }
-
-// Verdict returns the monitor's last answer to a beat for id: the stream's state, or
-// why the beat was refused. It knows only the ids that have an open emitter.
-func (s *Sender) Verdict(id string) (engine.State, error) { return s.replies.Verdict(id) }
 
 // OnReply has f called with the monitor's answer to each beat for id.
 func (s *Sender) OnReply(id string, f func(transport.Reply)) (stop func(), ok bool) {

@@ -212,11 +212,6 @@ func verdict(t *trial) {
 			return ""
 		})
 	}
-	if r, ok := v.(transport.Replier); ok { // it need not keep what nobody listens to
-		if stop, ok := r.OnReply("a", func(transport.Reply) {}); ok {
-			defer stop()
-		}
-	}
 	says(0)
 	t.send(engine.Beat{ID: "a"})
 	says(engine.Alive)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -30,7 +31,7 @@ type runOptions struct {
 	report     runReportOptions
 	timeout    time.Duration
 	statusFrom string
-	okExits    []int
+	okExits    runExitCodes
 }
 
 func runCommand() *cobra.Command {
@@ -66,8 +67,25 @@ Other exit codes: 124 timed out or was stuck, 126 cannot be run, 127 not found,
 	durationVar(f, &o.command.KillAfter, "kill-after", "time that the group has between SIGTERM and SIGKILL")
 	o.progress.register(f)
 	o.report.register(f)
-	f.IntSliceVar(&o.okExits, "ok-exit", nil, "exit `codes` that the monitor is to take for success, such as 24 for rsync")
+	f.Var(&o.okExits, "ok-exit", "exit `codes` that the monitor is to take for success, such as 24 for rsync")
 	return cmd
+}
+
+// runExitCodes are the values of --ok-exit.
+type runExitCodes []int
+
+func (*runExitCodes) String() string { return "" }
+func (*runExitCodes) Type() string   { return listType }
+
+func (c *runExitCodes) Set(text string) error {
+	for _, word := range splitList([]string{text}) {
+		code, err := strconv.Atoi(word)
+		if err != nil || code < 0 {
+			return errors.New("want exit codes, such as 23,24")
+		}
+		*c = append(*c, code)
+	}
+	return nil
 }
 
 // runEnvironment is ours without the variables of our flags. Some hold secrets, and

@@ -39,7 +39,7 @@ func (l *runLink) openNATS(ctx context.Context, urls []string, interval time.Dur
 			return l.natsLogin.connect(strings.Join(urls, ","), interval, options...)
 		})
 		if err != nil {
-			return runConn{}, err
+			return runConn{}, fmt.Errorf("%w to NATS: %w", transport.ErrDisconnected, err)
 		}
 		context.AfterFunc(ctx, nc.Close)
 		sender, err := vitalsnats.NewSender(nc, l.nats)

@@ -116,6 +116,14 @@ func TestRunSendsOutputAndArgumentsOnlyOnRequest(t *testing.T) {
 	testkit.Equal(t, strings.Contains(m.stderr.String(), "hunter2"), false)
 }
 
+func TestRunTakesExitCodesAsPeopleListThem(t *testing.T) {
+	var codes runExitCodes
+	for _, text := range []string{"1, 2,", "", "23 24"} {
+		testkit.Must(t, codes.Set(text))
+	}
+	testkit.Equal(t, codes, runExitCodes{1, 2, 23, 24})
+}
+
 func TestRunReportsItsLabelsAndTakesChosenCodesForSuccess(t *testing.T) {
 	t.Parallel()
 	m := startRunMonitor(t, "")
@@ -247,6 +255,7 @@ func TestRunRefusesBadSettingsBeforeTheCommandStarts(t *testing.T) {
 		"--to=http://" + addr + " --tls-ca=ca.pem":             "--tls-ca is for TLS, but http:// is clear text: use https://",
 		"--to=grpc://" + addr + " --tls-ca=ca.pem":             "--tls-ca is for TLS, but grpc:// is clear text: use grpcs://",
 		"--to=grpc://" + addr + " --nats-ca=ca.pem":            "--nats-ca is for TLS",
+		"--ok-exit=23-24":                                      "want exit codes, such as 23,24",
 		"--progress=cpu":                                       "want work or output",
 		"--kill-stuck --stuck-after=0":                         "--kill-stuck needs",
 		to + "--nats-prefix=a.*":                               "--nats-prefix",

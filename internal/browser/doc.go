@@ -3,4 +3,5 @@
 //
 //	go test -C internal/browser                      # needs chromium on PATH
 //	go test -C internal/browser -screenshots /tmp    # also saves pictures of the page
+//	go test -C internal/browser -run '^$' -bench .   # times it with 100,000 streams
 package browser

@@ -17,6 +17,15 @@ import (
 
 var screenshots = flag.String("screenshots", "", "`folder` to save pictures of the page in")
 
+const hungStack = `net/http.(*persistConn).roundTrip
+	/usr/local/go/src/net/http/transport.go:2911
+net/http.(*Client).Do
+	/usr/local/go/src/net/http/client.go:587
+example.com/billing/pdf.(*Renderer).fetchLogo
+	/src/billing/pdf/render.go:118
+main.renderInvoice
+	/src/billing/main.go:64`
+
 // fleet returns a monitor with streams in every state.
 func fleet(t *testing.T) *monitor {
 	type gauges = map[string]float64
@@ -28,7 +37,11 @@ func fleet(t *testing.T) *monitor {
 	for i := range uint64(13) {
 		stalled := time.Duration(max(int(i)-4, 0)) * 5 * time.Second
 		m.beat(
-			engine.Beat{ID: "billing-7", Progress: i + 1, Stalled: stalled, Activity: "rendering invoice 42", Labels: owner("payments"), Gauges: gauges{"open_tasks": 4}},
+			engine.Beat{
+				ID: "billing-7", Incarnation: 1772355600, Seq: i + 1, Replies: true, Busy: true, Progress: i + 1, Activity: "rendering invoice 42",
+				Stalled: stalled, Stalls: []engine.Stall{{Task: 42, Activity: "rendering invoice 42", For: stalled, Stack: hungStack}},
+				Labels: owner("payments"), Gauges: gauges{"open_tasks": 4},
+			},
 			engine.Beat{ID: "billing-8", Progress: i + 1, Activity: "charging invoice 57", Labels: owner("payments"), Gauges: gauges{"open_tasks": 1}})
 		m.clk.Advance(time.Second)
 		m.beat(
@@ -91,26 +104,37 @@ func TestPageSuitsLightDarkAndNarrowScreens(t *testing.T) {
 		{"light", "light", "rgb(244, 245, 247)", 1280},
 		{"dark", "dark", "rgb(16, 19, 23)", 1280},
 		{"middling", "dark", "rgb(16, 19, 23)", 880},
+		{"phone", "dark", "rgb(16, 19, 23)", 390},
 		{"narrow", "light", "rgb(244, 245, 247)", 320},
 	}
-	for _, l := range looks {
-		p.look(l.scheme, l.width, 760)
-		testkit.Equal(t, eval[string](p, "getComputedStyle(document.body).backgroundColor"), l.background)
-		testkit.Equal(t, eval[[]string](p, faintText), nil)
-		p.save(l.name)
+	inspect := func(view string) {
+		for _, l := range looks {
+			p.look(l.scheme, l.width, 760)
+			testkit.Equal(t, eval[string](p, "getComputedStyle(document.body).backgroundColor"), l.background)
+			testkit.Equal(t, eval[[]string](p, faintText), nil)
+			testkit.Equal(t, eval[int](p, "document.documentElement.scrollWidth - document.documentElement.clientWidth"), 0)
+			p.save(view + "-" + l.name)
+		}
 	}
+	inspect("list")
+	p.visit("id=billing-7")
+	p.shows("#strip span", "alive", "stuck")
+	inspect("worker")
+	p.click("#cancel")
+	inspect("question")
 
 	long := strings.Repeat("W", engine.MaxText)
 	m.beat(engine.Beat{
 		ID: long, Activity: long, Error: long, Goodbye: true,
 		Labels: map[string]string{long[:64]: long}, Gauges: map[string]float64{long[:64]: 1e300},
 	})
+	p.visit("id=" + long)
+	p.shows("#history small, #question", long)
+	inspect("worst-worker")
+	p.visit("")
 	p.shows("#timeline li:first-child .id, #rows tr:first-child .id", long, long)
+	p.click(".fold")
 	m.down.Store(true)
-	p.shows("#lost b", "This page has lost its feed.")
-	for _, l := range looks {
-		p.look(l.scheme, l.width, 760)
-		testkit.Equal(t, eval[int](p, "document.documentElement.scrollWidth - document.documentElement.clientWidth"), 0)
-		p.save(l.name + "-worst")
-	}
+	p.shows("#lost b", "This page is out of date.")
+	inspect("worst-list")
 }

@@ -24,7 +24,7 @@ const (
 func TestPageFollowsAWorkerThroughItsLife(t *testing.T) {
 	m := newMonitor(t, "", web.Config{})
 	p := open(t, m.url)
-	p.shows("#empty", "No worker has beaten yet. To send a beat: POST "+m.url+"/v1/beats/my-worker")
+	p.shows("#empty", "No worker has beaten yet. To send a beat: curl -X POST "+m.url+"/v1/beats/my-worker")
 	p.shows("#link", "Live")
 
 	m.beat(engine.Beat{ID: "w", Progress: 1, Activity: "loading", Gauges: map[string]float64{"queue": 1234.5}})
@@ -79,13 +79,13 @@ func TestTroubleComesFirstAndCanBeFiltered(t *testing.T) {
 
 	p.do(chromedp.Reload()) // the address holds the view
 	p.shows(ids, "billing-7")
-	p.click("#labels .chip")
+	p.click("#filters .chip")
 	p.write("#search", " SENDING ")
 	p.shows(ids, "mailer-1")
 	p.write("#search", "&%")
-	p.shows("#empty", "No stream matches.")
+	p.shows("#empty", "No stream matches. Show all")
 
-	eval[chromedp.Void](p, `location.hash = "state=Left,pending,zombie&label=junk"`)
+	p.visit("state=Left,pending,zombie&label=junk")
 	p.shows(ids, "nightly-report", "migrate-14")
 }
 
@@ -105,9 +105,13 @@ func TestMarkupStaysText(t *testing.T) {
 
 	p.shows("#rows bdi, #rows .chip", markup, "<b>="+markup, markup, markup, "<i>", "__proto__")
 	p.shows("#timeline bdi, #timeline small", "source <u>", markup, markup, markup, "__proto__")
-	p.shows("#blind b, #blind small", "The monitor is blind on <u>.", markup)
+	p.shows("#monitor b, #monitor small", "The monitor is blind on <u>.", markup)
 	p.click("#rows .chip")
 	p.shows(ids, markup)
+	p.click(ids)
+	p.shows("#summary bdi, #labels a, #gauges dt, #history small", markup, markup, markup, "<b>="+markup, markup, "<i>")
+	p.click("#forget")
+	p.shows("#question bdi", markup)
 	testkit.Equal(t, eval[int](p, `document.querySelectorAll("img, i, u").length`), 0)
 }
 
@@ -133,6 +137,36 @@ func TestBannerShowsWhileTheMonitorIsBlind(t *testing.T) {
 	p.shows(timeline, "source nats hears again heard without a break for 5s", "source nats went blind no link")
 }
 
+// A failingStore has a full disk, and cannot be read either.
+type failingStore struct{}
+
+var errDiskFull = errors.New("no space left on device")
+
+func (failingStore) Sync(context.Context, string) error { return errDiskFull }
+
+func (failingStore) History(context.Context, string) ([]engine.Event, error) { return nil, errDiskFull }
+
+func (failingStore) Status() engine.StoreStatus {
+	return engine.StoreStatus{Name: "vitals.db", Error: errDiskFull.Error()}
+}
+
+func TestFailingStoreIsShownAndHidesNoVerdict(t *testing.T) {
+	m := newMonitor(t, "", web.Config{})
+	m.beat(engine.Beat{ID: "a"})
+	detach := m.eng.Attach(failingStore{})
+	p := open(t, m.url)
+	p.shows(".banner b, .banner small, "+ids, "The store vitals.db is failing.", "no space left on device", "a")
+	p.holds(`/^The changes cannot be read: .*no space left/.test(document.querySelector("#changes .remark").innerText)`)
+	testkit.Equal(t, run(p, chromedp.Title()), "store failing · vitals")
+
+	p.click(ids)
+	p.click("#mute")
+	p.holds(`/^Not confirmed, so try again: .*no space left/.test(outcome.innerText)`)
+	p.save("failing-store")
+	detach()
+	p.shows(".banner, #story .remark, #history div", "was muted until 01:00:00 UTC", "joined")
+}
+
 func TestDroppedFeedIsShownAndMadeGood(t *testing.T) {
 	m := newMonitor(t, "", web.Config{})
 	m.beat(engine.Beat{ID: "a"})
@@ -141,26 +175,25 @@ func TestDroppedFeedIsShownAndMadeGood(t *testing.T) {
 
 	m.noFeed.Store(true)
 	m.link.Drop()
-	p.shows("#link, .banner", "Reconnecting", "This page has lost its feed. Recent changes may be missing. Trying again. the answer was HTTP 502")
+	p.shows("#link, .banner", "Polling")
 	m.beat(engine.Beat{ID: "b"})
-	p.shows(ids, "a", "b")
+	p.shows(ids+", "+timeline, "a", "b", "b joined", "a joined")
 	m.noFeed.Store(false)
 	p.shows("#link, .banner", "Live")
-	p.shows(timeline, "b joined", "a joined")
 
 	// A link that is cut with no close is noticed by the feed's silence.
 	m.link.Cut()
 	m.beat(engine.Beat{ID: "c"})
 	eval[chromedp.Void](p, "bark()")
-	p.shows("#lost small", "the feed fell silent")
+	p.shows("#link", "Polling")
 	m.link.Heal()
 	p.shows("#link, .banner", "Live")
 	p.shows(timeline, "c joined", "b joined", "a joined")
 
 	// While the monitor cannot be asked, the rows stay and are marked as old.
 	m.down.Store(true)
-	p.shows(".stale "+ids, "a", "b", "c")
-	testkit.Contains(t, eval[string](p, "lost.innerText"), "This is how things stood at", "does not answer")
+	p.shows(".lost "+ids, "a", "b", "c")
+	testkit.Contains(t, eval[string](p, "lost.innerText"), "This is how things stood at 00:00:00 UTC", "does not answer")
 	testkit.Equal(t, run(p, chromedp.Title()), "no contact · vitals")
 	m.restart(web.Config{})
 	m.beat(engine.Beat{ID: "d"})
@@ -193,6 +226,9 @@ func TestPageAsksForTheTokenAndKeepsItOutOfURLs(t *testing.T) {
 	p.shows("#login, "+ids+", "+timeline, "a", "a joined")
 	testkit.Equal(t, strings.Contains(m.requests.String()+eval[string](p, "location.href + document.cookie"), "hunter"), false)
 
+	m.eng.Forget("a")
+	p.shows("#empty code", `curl -X POST -H "Authorization: Bearer $VITALS_TOKEN" `+m.url+"/v1/beats/my-worker")
+
 	m.restart(web.Config{Token: "changed"})
 	p.shows("#link, main", "Locked")
 }
@@ -211,40 +247,4 @@ func TestHiddenTabLetsGoOfItsFeedButKeepsItsTitle(t *testing.T) {
 	testkit.Eventually(t, "the title has the death", func() bool { return eval[string](p, "bark(), document.title") == "1 dead · vitals" })
 	hide(false, 1)
 	p.shows(".banner, "+timeline, "a failed crashed")
-}
-
-func TestHundredThousandStreamsAreNeverDownloaded(t *testing.T) {
-	m := newMonitor(t, "", web.Config{})
-	for i := range 100_000 {
-		b := engine.Beat{ID: fmt.Sprintf("w-%05d", i)}
-		if i >= 99_940 {
-			b.Goodbye, b.Error = true, "crashed"
-		}
-		m.beat(b)
-	}
-	p := open(t, m.url)
-	const ends = "#rows tr:is(:first-child, :nth-child(10), :nth-child(11), :last-child) .id, #range"
-	p.shows("#counts b", "60", "0", "0", "99,940", "0")
-	p.shows(ends, "w-99940", "w-99949", "w-99950", "w-99989", "1–50 of 100,000")
-	p.shows("#timeline li:is(:first-child, :last-child) .id", "w-99999", "w-99950")
-	p.click("#next")
-	p.shows(ends, "w-99990", "w-99999", "w-00000", "w-00039", "51–100 of 100,000")
-	p.click("#next")
-	p.shows(ends, "w-00040", "w-00049", "w-00050", "w-00089", "101–150 of 100,000")
-	p.click("#previous")
-	p.shows("#range", "51–100 of 100,000")
-	p.write("#search", "54321")
-	p.shows(ids, "w-54321")
-	p.click("#counts .dead")
-
-	m.clk.Advance(16 * time.Second) // all die at once
-	m.beat(engine.Beat{ID: "last"})
-	p.shows("#rows .state", "dead mass silence")
-	p.shows("#timeline li:first-child div", "last joined")
-	p.shows("#link, .banner", "Live")
-
-	// The table is over 25 MB of JSON, and so are the deaths.
-	t.Logf("the page was sent %d kB", m.sent.Load()/1000)
-	testkit.Equal(t, m.sent.Load() < 15e6, true)
-	testkit.Equal(t, eval[int](p, `document.querySelectorAll("*").length`) < 2000, true)
 }

@@ -4,13 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,10 +16,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"go.uber.org/goleak"
 
-	"github.com/vitals/vitals/clocktest"
-	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/testkit"
-	"github.com/vitals/vitals/transport/web"
 )
 
 // chromium is shared by the tests, and started by the first.
@@ -40,7 +34,7 @@ func (m withChromium) Run() int {
 	return m.M.Run()
 }
 
-func startChromium(t *testing.T) {
+func startChromium(t testing.TB) {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(testkit.Program(t, "chromium", "chromium-browser", "google-chrome")),
 		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
@@ -62,80 +56,9 @@ func startChromium(t *testing.T) {
 	chromium = ctx
 }
 
-// A monitor serves an engine on fake time, through a link that can fail.
-type monitor struct {
-	t       *testing.T
-	clk     *clocktest.Clock
-	eng     *engine.Engine
-	handler atomic.Pointer[web.Handler]
-	link    *testkit.Proxy
-	url     string
-
-	requests testkit.Buffer // their URLs
-	sent     atomic.Int64   // bytes
-	feeds    atomic.Int64   // open ones
-	down     atomic.Bool    // hang up on every request
-	noFeed   atomic.Bool    // answer for feeds as a gateway would that cannot reach them
-}
-
-func newMonitor(t *testing.T, prefix string, cfg web.Config) *monitor {
-	m := &monitor{t: t, clk: clocktest.New()}
-	m.restart(cfg)
-	srv := httptest.NewServer(http.StripPrefix(prefix, m))
-	t.Cleanup(srv.Close)
-	m.link = testkit.NewProxy(t, srv.Listener.Addr().String())
-	m.url = "http://" + m.link.Addr() + prefix
-	return m
-}
-
-// restart replaces the engine with an empty one.
-func (m *monitor) restart(cfg web.Config) {
-	m.eng = testkit.Engine(m.t, engine.Config{Clock: m.clk})
-	handler, err := web.NewHandler(m.eng, cfg)
-	testkit.Must(m.t, err)
-	if old := m.handler.Swap(handler); old != nil {
-		old.Close()
-	}
-}
-
-func (m *monitor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	fmt.Fprintln(&m.requests, r.RequestURI)
-	if m.down.Load() {
-		panic(http.ErrAbortHandler)
-	}
-	if strings.HasSuffix(r.URL.Path, "watch") {
-		if m.noFeed.Load() {
-			http.Error(w, "<h1>Bad gateway</h1>", http.StatusBadGateway)
-			return
-		}
-		m.feeds.Add(1)
-		defer m.feeds.Add(-1)
-	}
-	m.handler.Load().ServeHTTP(counted{w, &m.sent}, r)
-}
-
-type counted struct {
-	http.ResponseWriter
-	n *atomic.Int64
-}
-
-func (c counted) Unwrap() http.ResponseWriter { return c.ResponseWriter }
-
-func (c counted) Write(p []byte) (int, error) {
-	c.n.Add(int64(len(p)))
-	return c.ResponseWriter.Write(p)
-}
-
-func (m *monitor) beat(beats ...engine.Beat) {
-	m.t.Helper()
-	for _, b := range beats {
-		testkit.Must(m.t, m.eng.Observe(b))
-	}
-}
-
 // A tab shows a page. An uncaught exception or a breach of its policy fails the test.
 type tab struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context
 }
 
@@ -148,7 +71,7 @@ const timers = `{
 	window.bark = () => [...held].forEach((f) => held.delete(f) && f());
 }`
 
-func open(t *testing.T, url string) *tab {
+func open(t testing.TB, url string) *tab {
 	t.Helper()
 	if chromium == nil {
 		startChromium(t)
@@ -202,6 +125,34 @@ func (p *tab) click(selector string) {
 func (p *tab) write(selector, keys string) {
 	p.t.Helper()
 	p.do(chromedp.SendKeys(chromedp.CSS(selector), keys))
+}
+
+// press types into whatever has the focus.
+func (p *tab) press(keys string) {
+	p.t.Helper()
+	p.do(chromedp.KeyEvent(keys))
+}
+
+// visit follows a link within the page, and back goes where the browser's button would.
+func (p *tab) visit(fragment string) {
+	p.t.Helper()
+	eval[chromedp.Void](p, fmt.Sprintf("location.hash = %q", fragment))
+}
+
+func (p *tab) back() {
+	p.t.Helper()
+	eval[chromedp.Void](p, "history.back()")
+}
+
+// holds waits until a script is true.
+func (p *tab) holds(script string) {
+	p.t.Helper()
+	testkit.Eventually(p.t, script, func() bool { return eval[bool](p, script) })
+}
+
+func (p *tab) focusIsOn(selector string) {
+	p.t.Helper()
+	p.holds(fmt.Sprintf("document.activeElement.matches(%q)", selector))
 }
 
 func (p *tab) look(scheme string, width, height int64) {

@@ -16,7 +16,7 @@ type command func(id string, body codec.Value) error
 // run serves a command. It answers with the stream, once the change is stored.
 func (h *Handler) run(do command) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id := pathID(r)
+		id := streamID(r)
 		body, err := readObject(w, r)
 		if err == nil {
 			err = do(id, body)
@@ -109,8 +109,8 @@ func (h *Handler) cancel(id string, body codec.Value) error {
 // forgetStream waits for the store before a 404 too, since the request may be the
 // repeat of one whose change was not stored.
 func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
-	known := h.eng.Forget(pathID(r))
-	switch err := codec.Sync(r.Context(), h.eng, pathID(r)); {
+	known := h.eng.Forget(streamID(r))
+	switch err := codec.Sync(r.Context(), h.eng, streamID(r)); {
 	case err != nil:
 		refuse(w, err)
 	case known:

@@ -195,6 +195,10 @@ func pathID(r *http.Request) string {
 	return id
 }
 
+// streamID returns the id of the stream to read or change. It may be given as the parameter
+// id, since a browser cannot send the path "..", and a proxy may turn a%2F%2Fb into a/b.
+func streamID(r *http.Request) string { return cmp.Or(pathID(r), r.URL.Query().Get("id")) }
+
 func (h *Handler) admit(r *http.Request, path, id string) error {
 	if err := h.guard.check(r, accessOf(path)); err != nil {
 		return err

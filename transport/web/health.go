@@ -51,10 +51,15 @@ type Summary struct {
 	Time    time.Time            `json:"time"`
 	Sources []engine.Sight       `json:"sources"`
 	Stores  []engine.StoreStatus `json:"stores"`
+	// BeatsNeedToken is true if a beat must come with a token.
+	BeatsNeedToken bool `json:"beats_need_token,omitzero"`
 	engine.Stats
 }
 
 func (h *Handler) stats(w http.ResponseWriter, _ *http.Request) {
 	stores := append([]engine.StoreStatus{}, h.eng.Stores()...)
-	answer(w, http.StatusOK, Summary{h.eng.Config().Clock.Now().UTC(), h.eng.Sight(), stores, h.eng.Stats()})
+	answer(w, http.StatusOK, Summary{
+		Time: h.eng.Config().Clock.Now().UTC(), Sources: h.eng.Sight(), Stores: stores,
+		BeatsNeedToken: h.cfg.Token != "" || h.cfg.BeatToken != "", Stats: h.eng.Stats(),
+	})
 }

@@ -15,11 +15,11 @@ type History struct {
 }
 
 func (h *Handler) streamHistory(w http.ResponseWriter, r *http.Request) {
-	if _, ok := h.eng.Stream(pathID(r)); !ok {
+	if _, ok := h.eng.Stream(streamID(r)); !ok {
 		noStream(w, r)
 		return
 	}
-	events, err := h.eng.History(r.Context(), pathID(r))
+	events, err := h.eng.History(r.Context(), streamID(r))
 	answerHistory(w, events, err)
 }
 

@@ -295,6 +295,28 @@ func TestHealthFailsUntilReadyWhileBlindAndAfterClose(t *testing.T) {
 	s.do("POST /v1/beats/w", "", token).is(503, "closed")
 }
 
+func TestOffsetSkipsStreams(t *testing.T) {
+	s := newSite(t, web.Config{})
+	s.do("POST /v1/beats", `[{"id":"a"},{"id":"b"},{"id":"c"},{"id":"d"}]`).is(204)
+	s.do("GET /v1/streams?offset=1&limit=2", "").is(200, `[{"id":"b"`, `"next":"c"`)
+	s.do("GET /v1/streams?offset=1&after=b", "").is(200, `[{"id":"d"`, `"next":""`)
+	s.do("GET /v1/streams?offset=9", "").is(200, `"streams":[]`)
+	for _, bad := range []string{"-1", "x", "100001"} {
+		s.do("GET /v1/streams?offset="+bad, "").is(400, "offset", "from 0 to 100000")
+	}
+	s.do("GET /v1/counts?offset=1", "").is(400, "unknown parameter")
+}
+
+func TestIDMayBeAParameter(t *testing.T) {
+	s := newSite(t, web.Config{})
+	s.do("PUT /v1/streams/?id=..", "").is(200, `"id":".."`)
+	s.do("POST /v1/mute/?id=..", `{"for_ms":1000}`).is(200, `"muted":true`)
+	s.do("GET /v1/history/?id=..", "").is(200, `"cause":"muted"`)
+	s.do("DELETE /v1/streams/other?id=..", "").is(400, "takes no parameters")
+	s.do("DELETE /v1/streams/?id=..", "").is(204)
+	s.do("GET /v1/streams/?id=..", "").is(404, `no stream ".."`)
+}
+
 func TestPageMayLoadNothingFromOutside(t *testing.T) {
 	page := newSite(t, web.Config{}).do("GET /", "").is(200, "<title>vitals</title>")
 	policy := page.header.Get("Content-Security-Policy")

@@ -15,6 +15,7 @@ import (
 const (
 	defaultLimit = 1000
 	maxLimit     = 10_000
+	maxOffset    = 100_000 // the streams that are skipped are copied all the same
 )
 
 // A Page is the answer of GET /v1/streams.
@@ -25,14 +26,24 @@ type Page struct {
 }
 
 func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
-	q, err := readQuery(r)
+	q, offset := newQuery(), 0
+	err := eachParameter(r, nil, func(name, value string) (err error) {
+		if name != "offset" {
+			return addFilter(&q, name, value)
+		}
+		if offset, err = strconv.Atoi(value); err != nil || offset < 0 || offset > maxOffset {
+			return fmt.Errorf("offset %.64q must be a number from 0 to %d: to go further, narrow the filter or use after", value, maxOffset)
+		}
+		return nil
+	})
 	if err != nil {
 		refuse(w, err)
 		return
 	}
 	limit := q.Limit
-	q.Limit++ // one more shows whether there is a next page
-	page := Page{Streams: h.eng.Find(q)}
+	q.Limit += offset + 1 // one more shows whether there is a next page
+	found := h.eng.Find(q)
+	page := Page{Streams: found[min(offset, len(found)):]}
 	if len(page.Streams) > limit {
 		page = Page{Streams: page.Streams[:limit], Next: page.Streams[limit-1].ID}
 	}
@@ -53,8 +64,10 @@ func (h *Handler) countStreams(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func newQuery() engine.Query { return engine.Query{Limit: defaultLimit, Labels: map[string]string{}} }
+
 func readQuery(r *http.Request) (engine.Query, error) {
-	q := engine.Query{Limit: defaultLimit, Labels: map[string]string{}}
+	q := newQuery()
 	err := eachParameter(r, nil, func(name, value string) error { return addFilter(&q, name, value) })
 	return q, err
 }
@@ -110,7 +123,7 @@ func addFilter(q *engine.Query, name, value string) error {
 }
 
 func (h *Handler) getStream(w http.ResponseWriter, r *http.Request) {
-	if s, ok := h.eng.Stream(pathID(r)); ok {
+	if s, ok := h.eng.Stream(streamID(r)); ok {
 		answer(w, http.StatusOK, s)
 	} else {
 		noStream(w, r)
@@ -118,5 +131,5 @@ func (h *Handler) getStream(w http.ResponseWriter, r *http.Request) {
 }
 
 func noStream(w http.ResponseWriter, r *http.Request) {
-	answer(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no stream %.64q", pathID(r)), Reason: "no_stream"})
+	answer(w, http.StatusNotFound, problem{Error: fmt.Sprintf("no stream %.64q", streamID(r)), Reason: "no_stream"})
 }

@@ -1,0 +1,71 @@
+// Mute, cancel and forget. The last two have no undo, so they ask first.
+
+let subject = null; // the stream on the screen
+let confirmed = null; // what the open question would do
+
+function showActions(s) {
+  subject = s;
+  $("unmute").hidden = !s.muted;
+  $("cancel").hidden = !s.replies || !s.incarnation || Boolean(s.ended);
+}
+
+// leaveActions drops what was said or asked about the stream that was on the screen.
+function leaveActions() {
+  subject = null;
+  $("question").close();
+  patch($("outcome"));
+}
+
+async function act(id, method, route, body, success) {
+  const say = (tone, text) => id === subject?.id && patch($("outcome"), el("p", { class: `notice ${tone}` }, text));
+  say("left", "Asking the monitor…");
+  try {
+    await ask(route, { id }, { method, body: body && JSON.stringify(body) });
+    say("alive", success);
+  } catch (error) {
+    // A change that was not stored, or whose answer was lost, may have been made all the same.
+    say("dead", `${error.status < 500 ? "Refused" : "Not confirmed, so try again"}: ${explain(error)}`);
+  }
+  refresh();
+}
+
+function askFirst({ question, id, effect, yes, withReason }, then) {
+  patch($("question-title"), `${question} `, el("bdi", { class: "id" }, id), "?");
+  patch($("effect"), effect);
+  patch($("yes"), yes);
+  $("why").hidden = !withReason;
+  $("reason").value = "";
+  confirmed = then;
+  $("question").showModal();
+  $("no").focus();
+}
+
+onButton("mute", () => act(subject.id, "POST", "v1/mute/", { for_ms: Number($("mute-for").value) }, "Muted. Verdicts go on, and notifications wait."));
+
+onButton("unmute", () => {
+  $("mute").focus(); // this button is about to go
+  act(subject.id, "POST", "v1/mute/", { for_ms: 0 }, "The mute is over.");
+});
+
+// It names the run that the reader saw, or it could hit the one that has just replaced it.
+onButton("cancel", () => {
+  const { id, incarnation } = subject;
+  const effect = "Every task that this run has begun is cancelled, not only a stalled one. There is no undo.";
+  askFirst({ question: "Cancel the tasks of", id, effect, yes: "Cancel tasks", withReason: true },
+    () => act(id, "POST", "v1/cancel/", { incarnation, reason: $("reason").value.trim() }, "The run hears of the cancellation at its next beat."));
+});
+
+onButton("forget", () => {
+  const { id, expected } = subject;
+  const effect = `Its history and its policy are deleted${expected ? ", and nobody is told if it never comes again" : ""}. If it beats, it joins as a new stream. There is no undo.`;
+  askFirst({ question: "Forget", id, effect, yes: "Forget" }, () => {
+    $("back").focus(); // the actions are about to go
+    act(id, "DELETE", "v1/streams/", null, "Forgotten.");
+  });
+});
+
+onButton("no", () => $("question").close());
+onSubmit("question", () => {
+  $("question").close();
+  confirmed();
+});

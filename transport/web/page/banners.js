@@ -1,0 +1,57 @@
+// What the page says of the monitor and of itself: whether all the rest can be trusted.
+
+const banner = (tone, headline, text, detail) => el("p", { class: `banner ${tone}` }, el("b", {}, headline), ` ${text}`, note(detail));
+
+function showMonitor({ sources, stores }) {
+  patch($("monitor"),
+    ...sources.filter((s) => s.blind).map((s) =>
+      banner("stuck", s.source === "engine" ? "The monitor is blind." : `The monitor is blind on ${s.source}.`,
+        "Deaths are held back until it hears again.", s.reason)),
+    ...stores.filter((s) => s.error).map((s) =>
+      banner("dead", `The store ${s.name} is failing.`, "Verdicts go on, but a restart would lose the latest changes.", s.error)));
+}
+
+function showFaults(faults) {
+  patch($("faults"), ...faults.map((fault) => banner("stuck", "Part of the address is ignored.", fault)));
+}
+
+// headlines lists what is wrong in the whole table, whatever the filter.
+function headlines({ sources, stores, streams }) {
+  return [
+    sources.some((s) => s.blind) && "blind",
+    stores.some((s) => s.error) && "store failing",
+    ...["dead", "stuck"].map((state) => streams[state] && `${number.format(streams[state])} ${state}`),
+  ].filter(Boolean);
+}
+
+function showTitle(news) {
+  document.title = news.length ? `${news.join(", ")} · vitals` : "vitals";
+}
+
+function showLink(text, tone) {
+  patch($("link"), text);
+  $("link").className = tone;
+}
+
+// showContact says whether the page is up to date. Without its feed it still is, only a
+// second later.
+function showContact({ failure, feedLost, stats }) {
+  document.body.classList.toggle("lost", Boolean(failure));
+  const since = stats ? `This is how things stood at ${clock.format(new Date(stats.time))}. ` : "";
+  patch($("lost"), failure && banner("dead", "This page is out of date.", `${since}Trying again.`, explain(failure)));
+  if (failure) {
+    showTitle(["no contact"]);
+    showLink("Reconnecting", "dead");
+  } else if (stats) {
+    showLink(feedLost ? "Polling" : "Live", feedLost ? "pending" : "alive");
+  }
+}
+
+function showLogin(denied) {
+  $("board").hidden = $("worker").hidden = $("banners").hidden = true;
+  $("login").hidden = false;
+  showTitle(["locked"]);
+  showLink("Locked", "");
+  patch($("denied"), denied && "That is not the monitor's token.");
+  $("token").focus();
+}

@@ -1,0 +1,33 @@
+// The words for a stream that the list and the worker's view share.
+
+const STALE = "It has not beaten since the monitor restored it, so what it last reported may be out of date.";
+
+const badge = (s) => el("span", { class: `badge ${s.state}${s.stale ? " stale" : ""}` }, s.state);
+const labelsOf = (s) => Object.entries(s.labels ?? {}).map((pair) => pair.join("="));
+const streamLink = (id) => el("a", { class: "id", href: addressOf({ id }) }, el("bdi", {}, id));
+
+// remarks returns what the state alone does not say, with the bad news first.
+function remarks(s) {
+  const working = s.state === "alive" && !s.stale;
+  return [
+    s.state === "dead" && (s.cause === "failed" || s.cause === "missed" ? s.cause : s.mass && "mass silence"),
+    s.crash_loop && "crash loop",
+    s.conflict && "conflict",
+    s.stale && "stale",
+    s.muted && "muted",
+    working && (s.idle ? "idle" : s.waiting && "slow step"),
+  ].filter(Boolean);
+}
+
+// stillFor returns for how long the stream's work has stood still, or null if it has none.
+function stillFor(s, now) {
+  const ages = [];
+  if ((s.progress_counter || s.busy) && s.last_progress && !s.idle) ages.push(now - Date.parse(s.last_progress));
+  // One task can hang while others keep the counter moving.
+  const stalled = Math.max(s.stalled_ms ?? 0, ...(s.stalls ?? []).map((stall) => stall.for_ms ?? 0));
+  if (s.state === "stuck" && stalled) ages.push(now - Date.parse(s.last_beat) + stalled);
+  return ages.length ? Math.max(...ages) : null;
+}
+
+// A stack can be wider than the screen, so the keyboard must be able to scroll it.
+const stackOf = (stall) => el("pre", { tabindex: "0", role: "group", "aria-label": "Stack" }, stall.stack);

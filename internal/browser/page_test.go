@@ -142,7 +142,7 @@ type failingStore struct{}
 
 var errDiskFull = errors.New("no space left on device")
 
-func (failingStore) Sync(context.Context, string) error { return errDiskFull }
+func (failingStore) Sync(context.Context, ...string) error { return errDiskFull }
 
 func (failingStore) History(context.Context, string) ([]engine.Event, error) { return nil, errDiskFull }
 

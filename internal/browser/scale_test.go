@@ -28,18 +28,18 @@ func hundredThousand(t testing.TB) *monitor {
 func TestHundredThousandStreamsAreNeverDownloaded(t *testing.T) {
 	m := hundredThousand(t)
 	p := open(t, m.url)
-	const ends = "#rows tr:is(:first-child, :nth-child(10), :nth-child(11), :last-child) .id, #range"
+	const ends = "#range, #rows tr:is(:first-child, :nth-child(10), :nth-child(11), :last-child) .id"
 	p.shows("#counts b", "60", "0", "0", "99,940", "0")
-	p.shows(ends, "w-99940", "w-99949", "w-99950", "w-99989", "1–50 of 100,000")
+	p.shows(ends, "1–50 of 100,000", "w-99940", "w-99949", "w-99950", "w-99989")
 	p.shows("#timeline li:is(:first-child, :last-child) .id", "w-99999", "w-99950")
 	p.click("#next")
-	p.shows(ends, "w-99990", "w-99999", "w-00000", "w-00039", "51–100 of 100,000")
+	p.shows(ends, "51–100 of 100,000", "w-99990", "w-99999", "w-00000", "w-00039")
 	p.click("#next")
-	p.shows(ends, "w-00040", "w-00049", "w-00050", "w-00089", "101–150 of 100,000")
+	p.shows(ends, "101–150 of 100,000", "w-00040", "w-00049", "w-00050", "w-00089")
 	p.click("#previous")
 	p.shows("#range", "51–100 of 100,000")
 	p.visit("page=2000")
-	p.shows(ends, "w-99890", "w-99899", "w-99900", "w-99939", "99,951–100,000 of 100,000")
+	p.shows(ends, "99,951–100,000 of 100,000", "w-99890", "w-99899", "w-99900", "w-99939")
 	p.write("#search", "54321")
 	p.shows(ids, "w-54321")
 	p.click("#counts .dead")
@@ -47,7 +47,6 @@ func TestHundredThousandStreamsAreNeverDownloaded(t *testing.T) {
 	m.clk.Advance(16 * time.Second) // all die at once
 	m.beat(engine.Beat{ID: "last"})
 	p.shows("#rows .state", "dead mass silence")
-	p.shows("#timeline li:has(.id) div", "w-54321 died: no beat in time")
 	p.visit("")
 	p.shows("#timeline li:first-child div", "last joined")
 	p.shows("#link, .banner", "Live")

@@ -11,6 +11,7 @@ import (
 )
 
 const (
+	streamAlertName = "VitalsStreamInTrouble"
 	// alertLife is how long a stream's alert fires without being sent again, and so how
 	// long the monitor may be away before Alertmanager takes the trouble for over.
 	alertLife = 30 * time.Minute
@@ -40,7 +41,7 @@ var notInLabelName = regexp.MustCompile(`[^a-zA-Z0-9_]`)
 
 // labelsOf returns a stream's id and labels, under names that Alertmanager takes.
 func labelsOf(st *engine.Stream) labelSet {
-	set := labelSet{"alertname": "VitalsStreamInTrouble", "id": st.ID}
+	set := labelSet{"alertname": streamAlertName, "id": st.ID}
 	var renamed []string
 	for name, value := range st.Labels {
 		switch {

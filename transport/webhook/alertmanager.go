@@ -151,8 +151,16 @@ func (a *alerter) lead(ctx context.Context, keep func(id string) bool) {
 	var wg sync.WaitGroup
 	wg.Go(func() { a.watching.do(ctx, func() { a.watch(ctx) }) })
 	wg.Go(func() {
-		for ok := true; ok; ok = storecore.Sleep(ctx, resend) {
+		for searches, ok := 0, true; ok; ok = storecore.Sleep(ctx, resend) {
 			a.resendAll(effort{ctx, ctx}, keep)
+			if searches == orphanSearches {
+				continue
+			}
+			if err := a.resolveOrphans(ctx, keep); err == nil {
+				searches++
+			} else {
+				a.log.Debug("vitals: cannot look for alerts that an earlier leader left firing", "error", err)
+			}
 		}
 	})
 	<-ctx.Done()

@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -135,6 +136,29 @@ func TestAlertsFireUntilTheTroubleIsOver(t *testing.T) {
 	}
 	slices.Sort(many)
 	am.await(many...)
+}
+
+func TestANewLeaderEndsTheAlertsThatNoEventLeadsTo(t *testing.T) {
+	t.Parallel()
+	am := startAlertmanager(t)
+	left := func(id, cause string, age time.Duration) alert {
+		labels := map[string]string{"alertname": "VitalsStreamInTrouble", "id": id, "version": "1"}
+		return alert{Labels: labels, Annotations: map[string]string{"cause": cause}, StartsAt: time.Now().Add(-time.Hour), EndsAt: time.Now().Add(30*time.Minute - age)}
+	}
+	body, err := json.Marshal([]alert{left("a", "ours", 2*time.Minute), left("b", "still sent", 0), left("c", "unknown", 2*time.Minute)})
+	testkit.Must(t, err)
+	resp, err := http.Post(am.url+"/api/v2/alerts", "application/json", bytes.NewReader(body))
+	testkit.Must(t, err)
+	testkit.Must(t, resp.Body.Close())
+	am.await("a ours", "b still sent", "c unknown")
+
+	eng := testkit.Engine(t, engine.Config{Interval: time.Minute})
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "a", Labels: map[string]string{"version": "2"}}))
+	testkit.Must(t, eng.Observe(engine.Beat{ID: "b"}))
+	n, err := webhook.NewAlertmanager(eng, webhook.Config{URL: am.url})
+	testkit.Must(t, err)
+	defer webhook.Start(eng, n)()
+	am.await("b still sent", "c unknown")
 }
 
 func TestAlertsAreSentAgainBeforeTheyEnd(t *testing.T) {

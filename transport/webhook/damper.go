@@ -19,8 +19,8 @@ const (
 )
 
 // A damper keeps a stream whose error changes at every beat from flooding the channel.
-// It holds back all but the latest change of each window. What it holds is only in
-// memory, so it never holds an error while the channel believes that there is none.
+// It holds back all but the latest change of each window. It never holds an error
+// while the channel believes that there is none.
 type damper map[string]*chatter
 
 // A chatter is one stream's recent errors.
@@ -61,6 +61,44 @@ func (d damper) admit(ev engine.Event, now time.Time) bool {
 	// Any notice shows the stream's present error, so it outdates what is held.
 	c.told, c.believed, c.held, c.skipped = ev.Time, erring, nil, 0
 	return true
+}
+
+// mayBeHeld returns, of the latest events, each that is the last of its stream and follows
+// so many changes of its error that a damper may have been holding it.
+func mayBeHeld(recent []engine.Event, now time.Time) (held []engine.Event) {
+	changes, last := map[string]int{}, map[string]*engine.Event{}
+	isChange := func(ev *engine.Event) bool { return ev.Cause == engine.CauseError || ev.Cause == engine.CauseCleared }
+	for i := range recent {
+		ev := &recent[i]
+		if last[ev.Stream.ID] = ev; isChange(ev) {
+			changes[ev.Stream.ID]++
+		}
+	}
+	for id, ev := range last {
+		// It was due within a window, and the monitor may have been away for another.
+		if isChange(ev) && changes[id] > freeChanges && now.Sub(ev.Time) < 2*dampWindow {
+			held = append(held, *ev)
+		}
+	}
+	return held
+}
+
+// recall holds ev, unless its stream has had a later change. What the channel knows of
+// the stream is in doubt, so its next change is not held.
+func (d damper) recall(ev engine.Event, now time.Time) {
+	if d[ev.Stream.ID] == nil {
+		d[ev.Stream.ID] = &chatter{window: now.Add(settled - dampWindow), erring: ev.Stream.Error != "", held: &ev, heldAt: now}
+	}
+}
+
+// follow takes events that wait in a store. Those that an earlier leader left there did
+// not pass through admit, and nothing that is held may overtake them either.
+func (d damper) follow(waiting []storecore.Event) {
+	for i := range waiting {
+		if c := d[waiting[i].Stream.ID]; c != nil && waiting[i].Time.After(c.told) {
+			c.told = waiting[i].Time
+		}
+	}
 }
 
 // release returns one message's worth of the held changes that are due. So that none

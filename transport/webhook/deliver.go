@@ -9,9 +9,14 @@ import (
 	"github.com/vitals/vitals/internal/storecore"
 )
 
-// doubtfulTries is how often a message is refused, with a status that may not be its
-// fault, before a stand-in finds out whose fault it is.
-const doubtfulTries = 3
+const (
+	// doubtfulTries is how often a message is refused, with a status that may not be its
+	// fault, before a stand-in finds out whose fault it is.
+	doubtfulTries = 3
+	// breakdownTries is the same for a server's errors, which takes a minute. An endpoint
+	// that takes the stand-in may have just recovered, so the message then gets as many again.
+	breakdownTries = 8
+)
 
 // notify posts the summary of what was dropped, if any, and one message of events.
 func (h *hook) notify(ctx context.Context, d storecore.Delivery) (done int, err error) {
@@ -27,15 +32,21 @@ func (h *hook) notify(ctx context.Context, d storecore.Delivery) (done int, err 
 		return 0, nil
 	}
 
-	isMass := func(ev storecore.Event) bool { return ev.Cause == engine.CauseMassSilence }
+	ofSource := func(ev storecore.Event) bool { return ev.Stream.ID == "" }
 	events := d.Events[:min(len(d.Events), maxEvents)]
-	if isMass(events[0]) {
+	h.mu.Lock()
+	h.damper.follow(d.Events)
+	h.mu.Unlock()
+	switch {
+	case events[0].Cause == engine.CauseMassSilence:
 		events, err = events[:1], h.tellMassSilence(ef, &events[0])
-	} else {
+	case ofSource(events[0]):
+		events, err = events[:1], h.tellEndOfBlindness(ef, &events[0])
+	default:
 		if h.awaitPace(ef, events[0].ID) && d.Dropped.Count == 0 {
 			return 0, nil // to be given those too that came meanwhile
 		}
-		if i := slices.IndexFunc(events, isMass); i >= 0 {
+		if i := slices.IndexFunc(events, ofSource); i >= 0 {
 			events = events[:i]
 		}
 		events = events[:h.spend(len(events))]
@@ -89,15 +100,36 @@ func (h *hook) spend(waiting int) int {
 // send posts a message until it is taken, or is refused by an endpoint that takes others.
 func (h *hook) send(ef effort, m message) error {
 	post := func(m message) error { return h.post(ef.ctx, m.ID, h.format(m)) }
-	refusals := 0
+	refusals, breakdowns, stoodIn := 0, 0, false
+	standIn := func(cause error) error {
+		if stoodIn {
+			return nil
+		}
+		err := post(m.standIn(cause, h.page))
+		if stoodIn = err == nil; stoodIn {
+			h.log.Error("vitals: a message was refused, and a note was posted in its place", "error", cause, "id", m.ID, "text", m.Text)
+		}
+		return err
+	}
 	return h.persist(ef, func() error {
 		err := post(m)
-		refused, ofBody := refusal(err)
-		if !refused {
+		switch refused, ofBody := refusal(err); {
+		case refused:
+			if refusals++; !ofBody && refusals < doubtfulTries {
+				return err
+			}
+		case !breakdown(err):
 			return err
-		}
-		if refusals++; !ofBody && refusals < doubtfulTries {
-			return err
+		default:
+			if breakdowns++; breakdowns < breakdownTries {
+				return err
+			}
+			if !stoodIn {
+				if standIn(err) == nil {
+					breakdowns = 0
+				}
+				return err
+			}
 		}
 		if short := m; m.Events != nil || m.Streams != nil {
 			short.Events, short.Streams = nil, nil
@@ -105,14 +137,10 @@ func (h *hook) send(ef effort, m message) error {
 			if again == nil {
 				h.log.Warn("vitals: a message was refused, and then taken without its lists", "error", err, "id", m.ID)
 			}
-			if refused, _ := refusal(again); !refused {
+			if refused, _ := refusal(again); !refused && (!stoodIn || !breakdown(again)) {
 				return again
 			}
 		}
-		if err := post(m.standIn(err, h.page)); err != nil {
-			return err
-		}
-		h.log.Error("vitals: a message was refused for good", "error", err, "id", m.ID, "text", m.Text)
-		return nil
+		return standIn(err)
 	})
 }

@@ -118,8 +118,7 @@ func (e *endpoint) record(err error) {
 	}
 }
 
-// post makes one request. It follows no redirect, which would turn the POST into a GET
-// and pass for a delivery.
+// post makes one attempt to deliver body.
 func (e *endpoint) post(ctx context.Context, id string, body []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -127,10 +126,8 @@ func (e *endpoint) post(ctx context.Context, id string, body []byte) error {
 	if err != nil {
 		return e.redact(err)
 	}
-	req.Close = true // requests are rare, and a notifier has no Close to end an idle connection
 	now := time.Now()
 	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("User-Agent", "vitals")
 	req.Header.Set(standardwebhooks.HeaderWebhookID, id)
 	req.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	if e.signer != nil {
@@ -140,20 +137,31 @@ func (e *endpoint) post(ctx context.Context, id string, body []byte) error {
 		}
 		req.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
 	}
+	resp, err := e.do(req)
+	if err == nil {
+		_ = resp.Body.Close()
+	}
+	return err
+}
+
+// do makes a request, and returns a response only if that is a success. It follows no
+// redirect, which would turn a POST into a GET and pass for a delivery.
+func (e *endpoint) do(req *http.Request) (*http.Response, error) {
+	req.Close = true // requests are rare, and a notifier has no Close to end an idle connection
+	req.Header.Set("User-Agent", "vitals")
 	if user := e.url.User; user != nil {
 		password, _ := user.Password()
 		req.SetBasicAuth(user.Username(), password)
 	}
-
 	resp, err := e.transport.RoundTrip(req)
 	if err != nil {
-		return e.redact(err)
+		return nil, e.redact(err)
 	}
-	defer resp.Body.Close() // unread, since an error page may quote the URL
 	if resp.StatusCode/100 == 2 {
-		return nil
+		return resp, nil
 	}
-	return answer{resp.StatusCode, retryAfter(resp.Header.Get("Retry-After"))}
+	_ = resp.Body.Close() // unread, since an error page may quote the URL
+	return nil, answer{resp.StatusCode, retryAfter(resp.Header.Get("Retry-After"))}
 }
 
 // redact returns err without the parts of the URL. Even the host can be the secret.
@@ -203,4 +211,11 @@ func refusal(err error) (refused, ofBody bool) {
 		return false, false
 	}
 	return a.status/100 == 4 && a.retryAfter <= 0, false
+}
+
+// breakdown reports whether err is a server's error that names no time to come back. It
+// is usually the endpoint's trouble, but may be that of one message.
+func breakdown(err error) bool {
+	a, _ := errors.AsType[answer](err)
+	return a.status/100 == 5 && a.retryAfter <= 0
 }

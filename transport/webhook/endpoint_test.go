@@ -72,7 +72,39 @@ func TestARefusedMessageDoesNotBlockTheNext(t *testing.T) {
 			r.pass(3 * time.Second)
 			testkit.Equal(r.t, r.told(), []string{"b failed"})
 			testkit.Contains(r.t, r.posts()[0].Text, "could not be posted", fmt.Sprint(status))
-			testkit.Contains(r.t, r.log.String(), "refused for good", "`unwelcome` has failed")
+			testkit.Contains(r.t, r.log.String(), "a note was posted in its place", "`unwelcome` has failed")
+		})
+	}
+}
+
+func TestAMessageThatBreaksTheEndpointDoesNotBlockTheNext(t *testing.T) {
+	onFakeTime(t, webhook.Config{}, func(r *rig) {
+		r.answerWith(func(w http.ResponseWriter, p post) {
+			if bytes.Contains(p.body, []byte("unwelcome")) {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+		})
+		r.fail("unwelcome")
+		r.fail("b")
+		r.pass(6 * time.Minute)
+		testkit.Equal(r.t, r.told(), []string{"b failed"})
+		testkit.Equal(r.t, len(r.posts()), 2)
+		testkit.Contains(r.t, r.posts()[0].Text, "could not be posted", "500")
+		testkit.Contains(r.t, r.log.String(), "`unwelcome` has failed")
+	})
+}
+
+func TestAnEndpointThatRecoversAtAnyRequestGetsTheMessage(t *testing.T) {
+	for failures := range 14 {
+		onFakeTime(t, webhook.Config{}, func(r *rig) {
+			r.answerWith(func(w http.ResponseWriter, _ post) {
+				if failures--; failures >= 0 {
+					w.WriteHeader(http.StatusBadGateway)
+				}
+			})
+			r.fail("a")
+			r.pass(4 * time.Minute)
+			testkit.Equal(r.t, r.told(), []string{"a failed"})
 		})
 	}
 }

@@ -25,6 +25,7 @@ func (h *hook) lead(ctx context.Context, keep func(id string) bool) {
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { h.watching.do(ctx, func() { h.watch(ctx) }) })
+	wg.Go(func() { h.recallHeld(ctx, keep) })
 	<-ctx.Done()
 	last := leave()
 	if wg.Wait(); last {
@@ -32,6 +33,19 @@ func (h *hook) lead(ctx context.Context, keep func(id string) bool) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
 		defer cancel()
 		h.watching.do(ctx, func() { h.handOver(ctx) })
+	}
+}
+
+// recallHeld gives the damper what an earlier leader may have held when it crashed.
+func (h *hook) recallHeld(ctx context.Context, keep func(id string) bool) {
+	eng := h.fleet.eng
+	recent, _ := eng.History(ctx, "") // a store that cannot be read is reported by itself
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, ev := range mayBeHeld(recent, time.Now()) {
+		if st, held := eng.Stream(ev.Stream.ID); held && keep(st.ID) && !st.Muted && st.Error == ev.Stream.Error {
+			h.damper.recall(ev, time.Now())
+		}
 	}
 }
 
@@ -53,10 +67,9 @@ func (h *hook) watch(ctx context.Context) {
 // look queues a message for each change in the monitor's health.
 func (h *hook) look() {
 	now := time.Now()
-	news := h.health.poll(now)
-	h.mu.Lock()
+	h.mu.Lock() // first, so that a fault that ends is always either lasting or queued
 	defer h.mu.Unlock()
-	for _, f := range news {
+	for _, f := range h.health.poll(now) {
 		if len(h.faults) == maxFaults {
 			h.faults = h.faults[:maxFaults-2] // the first may be on its way, and the last says how things stand
 		}
@@ -125,4 +138,6 @@ func (h *hook) handOver(ctx context.Context) {
 	h.faults, h.released = nil, nil
 	clear(h.damper)
 	clear(h.waited)
+	clear(h.blindness.since)
+	h.blindness.firstEnd = time.Time{}
 }

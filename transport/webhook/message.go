@@ -103,6 +103,12 @@ func faultMessage(f fault, now time.Time, p page) message {
 	return m
 }
 
+// pastBlindnessMessage tells of the end of a blindness that an earlier leader had.
+func pastBlindnessMessage(ev *storecore.Event, p page) message {
+	headline := "A monitor was blind on " + quote(ev.Source) + ", and could hear again at " + stamp(ev.Time)
+	return message{ID: ev.ID, Text: line(headline, p.of("")), Link: p.of(""), Event: ev}
+}
+
 // note adds a line to the text, if there is room.
 func (m *message) note(text string) {
 	if len(m.Text)+len(text) < maxText {

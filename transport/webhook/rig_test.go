@@ -54,6 +54,10 @@ type channel struct {
 }
 
 func (c *channel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet { // as an Alertmanager with no alerts
+		_, _ = io.WriteString(w, "[]")
+		return
+	}
 	p := post{header: r.Header, at: time.Now()}
 	p.body, _ = io.ReadAll(r.Body)
 	_ = json.Unmarshal(p.body, &p) // a test of the fields shows a failure

@@ -27,6 +27,7 @@ func New(eng *engine.Engine, cfg Config) (Notifier, error) {
 	h := &hook{
 		endpoint: e, page: p, format: formatFor(e.url.Hostname()), fleet: newFleet(eng), health: newHealth(eng),
 		pace: rate.NewLimiter(rate.Every(pace), burst), watching: make(duty, 1), damper: damper{}, waited: map[string]bool{},
+		blindness: blindness{since: map[string]time.Time{}},
 	}
 	return Notifier{Name: e.name, Backlog: cfg.Backlog, Wants: h.wants, Notify: h.notify, Lead: h.lead}, nil
 }
@@ -44,11 +45,12 @@ type hook struct {
 	pace     *rate.Limiter
 	watching duty
 
-	mu     sync.Mutex // never held during a request or a pass over the table
-	damper damper
-	mass   massSilence
-	posted time.Time       // the time of the latest event that has been posted
-	waited map[string]bool // the first events of the deliveries that have waited for the pace
+	mu        sync.Mutex // never held during a request or a pass over the table
+	damper    damper
+	mass      massSilence
+	blindness blindness
+	posted    time.Time       // the time of the latest event that has been posted
+	waited    map[string]bool // the first events of the deliveries that have waited for the pace
 	// These wait to be posted, and are in no store.
 	faults   []message
 	released []storecore.Event
@@ -59,9 +61,9 @@ func (h *hook) wants(ev engine.Event) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	st := &ev.Stream
-	if st.ID == "" { // blindness is left to health
+	if st.ID == "" {
 		h.mass.untold = h.mass.untold && ev.Cause != engine.CauseMassSilence
-		return ev.Cause == engine.CauseMassSilence
+		return ev.Cause == engine.CauseMassSilence || h.endsLongBlindness(&ev)
 	}
 	was, is := h.fleet.see(&ev)
 	ends := ev.Cause == engine.CauseCleared || was != 0 && (is == 0 || ev.To != 0)

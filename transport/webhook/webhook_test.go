@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
@@ -231,6 +232,71 @@ func TestOnlyALastingBlindnessIsPosted(t *testing.T) {
 		testkit.Equal(r.t, r.told()[2:], []string{"nats blind", "nats blind"})
 		testkit.Contains(r.t, r.posts()[3].Text, "stopped leading")
 	})
+}
+
+// A succession's monitors take turns on one file.
+type succession struct {
+	t    *testing.T
+	path string
+}
+
+// lead starts the next monitor, which posts to c.
+func (s succession) lead(c *channel) (r *rig) {
+	r = &rig{t: s.t, channel: c, eng: testkit.Engine(s.t, engine.Config{CheckInterval: time.Second})}
+	n, err := webhook.New(r.eng, webhook.Config{URL: "https://chat.test", Transport: c})
+	testkit.Must(s.t, err)
+	st, err := filestore.Open(s.t.Context(), s.path, r.eng, filestore.Config{Notifiers: []webhook.Notifier{n}})
+	testkit.Must(s.t, err)
+	r.stop = func() {
+		r.eng.Close()
+		testkit.Must(s.t, st.Close())
+	}
+	return r
+}
+
+func TestTheNextLeaderPostsTheLastChangeOfAnErrorThatWasHeld(t *testing.T) {
+	for last, want := range map[string]string{"disk full": "disk full", "": "has recovered"} {
+		synctest.Test(t, func(t *testing.T) {
+			s := succession{t, filepath.Join(t.TempDir(), "vitals.db")}
+			first := s.lead(&channel{})
+			for i := range 6 {
+				first.pass(time.Second, engine.Beat{ID: "a", Error: fmt.Sprint("attempt ", i)}, engine.Beat{ID: "steady", Error: "told"})
+			}
+			beats := []engine.Beat{{ID: "a", Error: last}, {ID: "steady", Error: "told"}}
+			first.pass(5*time.Second, beats...)
+			first.answerWith(always(503)) // so it has no last words
+			first.stop()
+
+			next := s.lead(&channel{})
+			defer next.stop()
+			next.pass(2*time.Minute, beats...)
+			testkit.Equal(t, len(next.told()), 1)
+			testkit.Contains(t, next.posts()[0].Text, "`a`", want)
+		})
+	}
+}
+
+func TestTheNextLeaderTellsOfABlindnessOnlyIfThatWasNeverPosted(t *testing.T) {
+	for status, want := range map[int][]string{200: nil, 503: {"nats sighted"}} {
+		synctest.Test(t, func(t *testing.T) {
+			s := succession{t, filepath.Join(t.TempDir(), "vitals.db")}
+			first, back := s.lead(&channel{answer: always(status)}), time.Now().Add(time.Minute)
+			_, err := first.eng.NewSource(engine.SourceConfig{Name: "nats", Probe: func(context.Context) error {
+				if time.Now().Before(back) {
+					return errors.New("no route")
+				}
+				return nil
+			}})
+			testkit.Must(t, err)
+			first.pass(2 * time.Minute)
+			first.stop()
+
+			next := s.lead(&channel{})
+			defer next.stop()
+			next.pass(time.Minute)
+			testkit.Equal(t, next.told(), want)
+		})
+	}
 }
 
 // A sickStore is a store of which only the status is used.

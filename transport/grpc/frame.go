@@ -75,7 +75,7 @@ func streamToProto(s *engine.Stream) *vitalspb.Stream {
 		Incarnation: s.Incarnation, Seq: s.Seq, ProgressCounter: s.Progress, CurrentActivity: s.Activity,
 		Idle: s.Idle, Waiting: s.Waiting, StalledMs: toMillis(s.Stalled), Error: s.Error, Labels: s.Labels, Gauges: s.Gauges,
 		Policy: policyToProto(s.Policy), Due: timeToProto(s.Due), Started: s.Started,
-		Muted: s.Muted, MutedUntil: timeToProto(s.MutedUntil), Stale: s.Stale, Busy: s.Busy, Path: s.Path,
+		Muted: s.Muted, MutedUntil: timeToProto(s.MutedUntil), Stale: s.Stale, Busy: s.Busy, SaysBusy: s.SaysBusy, Path: s.Path,
 		Stalls: convert(s.Stalls, stallToProto), Cancels: convert(s.Cancels, cancellationToProto),
 		Replies: s.Replies, BacksOff: s.BacksOff, Ended: s.Ended, WasDead: s.WasDead, CrashLoop: s.CrashLoop, Conflict: s.Conflict,
 	}
@@ -92,7 +92,7 @@ func streamFromProto(p *vitalspb.Stream) engine.Stream {
 		Idle: p.GetIdle(), Waiting: p.GetWaiting(), Stalled: fromMillis(p.GetStalledMs()), Error: p.GetError(),
 		Labels: p.GetLabels(), Gauges: p.GetGauges(),
 		Policy: policyFromProto(p.GetPolicy()), Due: timeFromProto(p.GetDue()), Started: p.GetStarted(),
-		Muted: p.GetMuted(), MutedUntil: timeFromProto(p.GetMutedUntil()), Stale: p.GetStale(), Busy: p.GetBusy(), Path: p.GetPath(),
+		Muted: p.GetMuted(), MutedUntil: timeFromProto(p.GetMutedUntil()), Stale: p.GetStale(), Busy: p.GetBusy(), SaysBusy: p.GetSaysBusy(), Path: p.GetPath(),
 		Stalls: convert(p.GetStalls(), stallFromProto), Cancels: convert(p.GetCancels(), cancellationFromProto),
 		Replies: p.GetReplies(), BacksOff: p.GetBacksOff(), Ended: p.GetEnded(), WasDead: p.GetWasDead(),
 		CrashLoop: p.GetCrashLoop(), Conflict: p.GetConflict(),

@@ -1269,6 +1269,7 @@ type Stream struct {
 	WasDead         bool                   `protobuf:"varint,39,opt,name=was_dead,json=wasDead,proto3" json:"was_dead,omitempty"`
 	CrashLoop       bool                   `protobuf:"varint,40,opt,name=crash_loop,json=crashLoop,proto3" json:"crash_loop,omitempty"`
 	Conflict        bool                   `protobuf:"varint,41,opt,name=conflict,proto3" json:"conflict,omitempty"`
+	SaysBusy        bool                   `protobuf:"varint,42,opt,name=says_busy,json=saysBusy,proto3" json:"says_busy,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1590,6 +1591,13 @@ func (x *Stream) GetConflict() bool {
 	return false
 }
 
+func (x *Stream) GetSaysBusy() bool {
+	if x != nil {
+		return x.SaysBusy
+	}
+	return false
+}
+
 // A Policy is what the host expects of a stream. No beat changes it.
 type Policy struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1771,7 +1779,7 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\vincarnation\x18\f \x01(\x04R\vincarnation\x12\x14\n" +
 	"\x05error\x18\r \x01(\tR\x05error\x12\x12\n" +
 	"\x04task\x18\x0e \x01(\x04R\x04task\x12\x12\n" +
-	"\x04path\x18\x0f \x01(\tR\x04path\"\xc0\v\n" +
+	"\x04path\x18\x0f \x01(\tR\x04path\"\xdd\v\n" +
 	"\x06Stream\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1822,7 +1830,8 @@ const file_transport_wire_vitalspb_vitals_proto_rawDesc = "" +
 	"\bwas_dead\x18' \x01(\bR\awasDead\x12\x1d\n" +
 	"\n" +
 	"crash_loop\x18( \x01(\bR\tcrashLoop\x12\x1a\n" +
-	"\bconflict\x18) \x01(\bR\bconflict\x1a9\n" +
+	"\bconflict\x18) \x01(\bR\bconflict\x12\x1b\n" +
+	"\tsays_busy\x18* \x01(\bR\bsaysBusy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +

@@ -3,7 +3,8 @@
 // It borrows the host's connection: it never closes it, never replaces its
 // handlers, and sends nothing that would make the server close it. Connect with
 // nats.MaxReconnects(-1); by default a connection gives up after two minutes. If the
-// server falls silent for an interval, the connection is made to reconnect.
+// server falls silent, a sender's beats go round it to another, and after an interval
+// the connection is made to reconnect.
 package vitalsnats
 
 import (

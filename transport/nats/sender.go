@@ -18,6 +18,7 @@ import (
 type Sender struct {
 	nc      *nats.Conn
 	line    *line
+	detour  *detour
 	prefix  string
 	replies transport.Replies
 
@@ -35,7 +36,7 @@ func NewSender(nc *nats.Conn, cfg Config) (*Sender, error) {
 	if err := checkConn(nc); err != nil {
 		return nil, err
 	}
-	s := &Sender{nc: nc, line: newLine(nc), prefix: prefix}
+	s := &Sender{nc: nc, line: newLine(nc), detour: newDetour(nc), prefix: prefix}
 	if cfg.Replies {
 		s.inboxes = map[string]*inbox{}
 	}
@@ -44,7 +45,8 @@ func NewSender(nc *nats.Conn, cfg Config) (*Sender, error) {
 
 // Send publishes beats, one message for those that share a token, and waits until
 // the server has them. Those that the server denies are [transport.Refusals]. A beat
-// that names no Path gets the server's name.
+// that names no Path gets the server's name. If the server is slow to answer, numbered
+// beats are also sent through another, by a short connection with nc's login.
 //
 // While the connection is down the client would queue beats and replay them later,
 // so Send drops them. Goodbyes are the exception: they never go out of date.
@@ -102,18 +104,30 @@ func (s *Sender) send(ctx context.Context, beats []engine.Beat) error {
 func (s *Sender) publish(ctx context.Context, groups map[string][]engine.Beat) (denial, err error) {
 	limit, old := payloadLimit(s.nc), violation(s.nc)
 	shortest := engine.MaxInterval
+	mayRepeat := true
+	var messages []*nats.Msg
 	var errs []error
 	for token, group := range groups {
-		messages, err := wire.Encode(group, limit)
+		payloads, err := wire.Encode(group, limit)
 		errs = append(errs, err)
-		for _, data := range messages {
-			errs = append(errs, s.nc.Publish(s.prefix+".beat."+token, data))
+		for _, data := range payloads {
+			msg := &nats.Msg{Subject: s.prefix + ".beat." + token, Data: data}
+			messages, errs = append(messages, msg), append(errs, s.nc.PublishMsg(msg))
 		}
 		for i := range group {
 			shortest = min(shortest, cmp.Or(group[i].Interval, engine.DefaultInterval))
+			mayRepeat = mayRepeat && repeatable(group[i])
 		}
 	}
-	err = errors.Join(append(errs, s.line.ping(ctx, shortest))...)
+	detoured := func() bool { return false }
+	if mayRepeat {
+		ctx, detoured = s.detour.race(ctx, shortest, messages)
+	}
+	unanswered := s.line.ping(ctx, shortest)
+	if !detoured() {
+		errs = append(errs, unanswered)
+	}
+	err = errors.Join(errs...)
 	// A server that maps beats to partitions names the mapped subject in a denial.
 	publishTo := `Publish to "` + s.prefix
 	return cmp.Or(denied(s.nc, old, publishTo+".beat."), denied(s.nc, old, publishTo+".part.")), err

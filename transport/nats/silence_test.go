@@ -3,12 +3,15 @@ package vitalsnats_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/vitals/vitals/engine"
@@ -20,10 +23,10 @@ import (
 
 // connectTwoWays returns a connection with default options that has two addresses,
 // and the proxy at the first.
-func connectTwoWays(t *testing.T, srv *natstest.Server) (*nats.Conn, *testkit.Proxy) {
+func connectTwoWays(t *testing.T, srv *natstest.Server, opts ...nats.Option) (*nats.Conn, *testkit.Proxy) {
 	t.Helper()
 	first := testkit.NewProxy(t, strings.TrimPrefix(srv.URL(), "nats://"))
-	nc, err := nats.Connect(first.Addr()+","+srv.URL(), nats.DontRandomize())
+	nc, err := nats.Connect(first.Addr()+","+srv.URL(), append(opts, nats.DontRandomize())...)
 	testkit.Must(t, err)
 	t.Cleanup(nc.Close)
 	return nc, first
@@ -46,21 +49,71 @@ func TestAWorkerLeavesASilentServerBeforeItDies(t *testing.T) {
 	first.Cut()
 	heard := eng.Stats().Beats
 	testkit.Eventually(t, "it is heard again", func() bool { return eng.Stats().Beats > heard })
+	testkit.Eventually(t, "it has moved", func() bool { return nc.ConnectedUrl() == srv.URL() })
 	testkit.Must(t, em.Close())
 	for _, ev := range testkit.Await(t, sub, engine.CauseGoodbye) {
 		testkit.Equal(t, ev.To == engine.Dead, false)
 	}
-	testkit.Equal(t, nc.ConnectedUrl(), srv.URL())
+}
+
+func TestBeatsGoRoundASilentServerAndLeaveTheConnectionAlone(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t, func(o *server.Options) { o.Users = []*server.User{user("u", ">", ">")} })
+	m := listen(t, srv.Connect(as("u")), vitalsnats.Config{})
+	var closed atomic.Bool
+	nc, first := connectTwoWays(t, srv, as("u"), nats.ClosedHandler(func(*nats.Conn) { closed.Store(true) }))
+	snd := newSender(t, nc)
+	// The host has just sent so much that its link is not given up for a minute.
+	first.Cut()
+	testkit.Must(t, nc.Publish("upload", make([]byte, 1000<<10)))
+
+	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a", Incarnation: 7, Seq: 1, Interval: sec / 2}}))
+	m.want("a joined")
+	testkit.Must(t, snd.Send(t.Context(), []engine.Beat{{ID: "a", Incarnation: 7, Seq: 2, Interval: sec / 2, Goodbye: true, Error: "exit status 3"}}))
+	m.want("a failed")
+
+	ctx, cancel := context.WithTimeout(t.Context(), sec/2)
+	defer cancel()
+	testkit.ErrorIs(t, snd.Send(ctx, []engine.Beat{{ID: "unnumbered", Goodbye: true, Error: "it would count twice"}}), context.DeadlineExceeded)
+	m.want()
+	testkit.Equal(t, fmt.Sprint(nc.Status(), nc.Stats().Reconnects, closed.Load()), "CONNECTED 0 false")
+}
+
+func TestAGoodbyeGoesRoundASilentServerWithinItsTime(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t)
+	m := listen(t, srv.Connect(), vitalsnats.Config{})
+	nc, first := connectTwoWays(t, srv)
+	first.Cut()
+	ctx, cancel := context.WithTimeout(t.Context(), 4*sec)
+	defer cancel()
+	testkit.Must(t, newSender(t, nc).Send(ctx, []engine.Beat{{ID: "a", Incarnation: 7, Interval: time.Minute, Goodbye: true, Error: "exit status 3"}}))
+	m.want("a failed")
 }
 
 func TestAGoodbyeSentToASilentServerIsSentAgain(t *testing.T) {
 	t.Parallel()
 	srv := natstest.Start(t)
 	m := listen(t, srv.Connect(), vitalsnats.Config{})
-	nc, first := connectTwoWays(t, srv)
+	// It has one address, as of a balancer that gives its next connection a working server.
+	first := testkit.NewProxy(t, strings.TrimPrefix(srv.URL(), "nats://"))
+	nc := srv.Connect(nats.SetCustomDialer(&balancer{first: first.Addr()}))
 	first.Cut()
 	testkit.Must(t, newSender(t, nc).Send(t.Context(), []engine.Beat{{ID: "a", Incarnation: 7, Interval: sec, Goodbye: true, Error: "exit status 3"}}))
 	m.want("a failed")
+}
+
+// A balancer sends the first connection another way.
+type balancer struct {
+	first string
+	used  atomic.Bool
+}
+
+func (b *balancer) Dial(network, address string) (net.Conn, error) {
+	if !b.used.Swap(true) {
+		address = b.first
+	}
+	return net.Dial(network, address)
 }
 
 func TestAMonitorLeavesASilentServer(t *testing.T) {

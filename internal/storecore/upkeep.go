@@ -67,7 +67,9 @@ func (t *Term) noteSilences() {
 	// The margin is for a beat whose time had been read, and that was not yet in the table.
 	changed := t.eng.Find(engine.Query{RareSince: t.scanned.Add(-time.Second)})
 	for _, st := range t.eng.Find(engine.Query{Late: true, Limit: maxLate}) {
-		if _, watched := t.silent[st.ID]; !watched && !t.rare(&st) {
+		// A rare one is checked each time: a job's silence also takes in the time before
+		// it was due in which no monitor ran, and the store's count does not.
+		if _, watched := t.silent[st.ID]; !watched {
 			changed = append(changed, st)
 		}
 	}

@@ -41,6 +41,26 @@ func keepsSilence(r *Rig, end func(*Monitor)) {
 	m.Announced("slow timeout")
 }
 
+func killsKeepGrace(r *Rig) {
+	m := r.Start()
+	testkit.Must(r, m.Expect("job", engine.WithInterval(time.Hour), engine.WithGrace(100*time.Second)))
+	Beat(engine.Beat{ID: "job", Goodbye: true}, m)
+	m.Announced("job expected", "job goodbye")
+	m.Stop()
+	r.Clock.Advance(time.Hour) // it falls due while no monitor runs
+
+	for range 2 {
+		m = r.Start()
+		r.Clock.Advance(40 * time.Second)
+		m.looked()
+		m.Announced()
+		m.Kill()
+	}
+	m = r.Start()
+	r.Clock.Advance(40 * time.Second)
+	m.Announced("job missed")
+}
+
 func frequentKills(r *Rig) {
 	m := r.Start()
 	Beat(engine.Beat{ID: "dies"}, m)

@@ -18,6 +18,7 @@ func Run(t *testing.T, newPlace func(*testing.T) Place) {
 		"a shutdown that cannot store says so":                 failingShutdown,
 		"restarts do not hide a long silence":                  restartsKeepSilence,
 		"kills do not hide a long silence":                     killsKeepSilence,
+		"kills do not renew a job's grace":                     killsKeepGrace,
 		"frequent kills do not hide a death":                   frequentKills,
 		"a kill does not bring back a silence that has ended":  endedSilence,
 		"a shutdown stores the last beats":                     shutdownStoresBeats,

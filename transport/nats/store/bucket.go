@@ -25,8 +25,9 @@ const (
 	maxBatchBytes = 512 << 10
 	// headerRoom is left in each message for its headers.
 	headerRoom = 400
-	// These keep one answer well below the client's limits on what is pending.
-	readBatch, readBytes = 30_000, 16 << 20
+	// These keep one answer well below the client's limits on what is pending, and
+	// short enough that the answers to its pings do not wait long behind it.
+	readBatch, readBytes = 10_000, 2 << 20
 	// readSingly is how long a read asks for one entry at a time.
 	readSingly = 50 * time.Millisecond
 	// operationHeader marks a deleted key, as does the header of a server's own marker.
@@ -313,9 +314,10 @@ func codeOf(err error) jetstream.ErrorCode {
 	return 0
 }
 
-// electing reports whether err is one that a cluster gives while it elects a leader.
-func electing(err error) bool {
-	return codeOf(err) == codeUnavailable || errors.Is(err, errLagging) || errors.Is(err, errAnswerLost) ||
+// temporary reports whether err is one that a cluster gives while it elects a leader, or
+// a connection while it is being made again.
+func temporary(err error) bool {
+	return codeOf(err) == codeUnavailable || errors.Is(err, errLagging) || errors.Is(err, errAnswerLost) || errors.Is(err, nats.ErrDisconnected) ||
 		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
 		errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
 }

@@ -55,7 +55,7 @@ func Open(ctx context.Context, nc *nats.Conn, eng *engine.Engine, cfg Config) (*
 		return nil, err
 	}
 	t, err := s.open(ctx)
-	for began := time.Now(); electing(err) && time.Since(began) < electionTime && storecore.Sleep(ctx, storecore.RetryDelay); {
+	for began := time.Now(); temporary(err) && time.Since(began) < electionTime && storecore.Sleep(ctx, storecore.RetryDelay); {
 		t, err = s.open(ctx)
 	}
 	if err != nil {

@@ -33,7 +33,9 @@ func TestNewLeaderAnnouncesWhatTheOldOneMissed(t *testing.T) {
 
 	a.Kill()
 	beat(engine.Beat{ID: "restarts", Incarnation: 2}, b)
-	r.Clock.Advance(14500 * time.Millisecond)
+	r.Clock.Advance(9 * time.Second)
+	beat(engine.Beat{ID: "restarts", Incarnation: 2}, b) // or all three would be a mass silence
+	r.Clock.Advance(5500 * time.Millisecond)
 	beat(engine.Beat{ID: "comes back", Incarnation: 1}, b)
 	beat(engine.Beat{ID: "new"}, b)
 	events := b.Announced("restarts restarted", "dies timeout", "comes back timeout", "comes back revived", "new joined")

@@ -65,7 +65,11 @@ func stallNews(news []change, had []Stall, r *record, newRun bool) []change {
 		if !newRun && slices.ContainsFunc(had, func(old Stall) bool { return old.Task == s.Task }) {
 			continue
 		}
-		c := change{cause: CauseStuck, task: s.Task, reason: fmt.Sprintf("%q has stood still for %v", s.Activity, s.For.Round(time.Millisecond))}
+		task := "the task" // which the stream's activity names already
+		if s.Activity != string(r.body.activity()) {
+			task = fmt.Sprintf("%q", s.Activity)
+		}
+		c := change{cause: CauseStuck, task: s.Task, reason: fmt.Sprintf("%s has stood still for %v", task, s.For.Round(time.Millisecond))}
 		if len(news) > 0 && news[0] == (change{cause: CauseStuck}) {
 			news[0] = c
 		} else {

@@ -22,7 +22,7 @@ func TestTheSupervisorTellsSlowFromHungFromCrashed(t *testing.T) {
 		testkit.Equal(t, out.String(), `planner: alive (joined)
 coder: alive (joined)
 reviewer: alive (joined)
-coder: alive -> stuck (stuck) "calling the model": "calling the model" has stood still for 3.15s
+coder: alive -> stuck (stuck) "calling the model": the task has stood still for 3.15s
   30000 tokens in context, 20 events buffered, 0 dropped
 coder: stuck -> alive (recovered) "calling a smaller model"
 coder: alive -> left (goodbye)

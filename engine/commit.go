@@ -53,7 +53,7 @@ func (e *Engine) commit(s *shard, pos int, was *record, m moment, news ...change
 			return en
 		})
 	}
-	e.recount(s, was, r)
+	e.recount(s, was, r, m.now)
 	endConn(was.details().conn, r.details().conn)
 
 	times := alarms{alarmCheck: r.soonestCheck(-never, m), alarmQuiet: never, alarmExpiry: e.rules.expiry(r)}
@@ -64,14 +64,14 @@ func (e *Engine) commit(s *shard, pos int, was *record, m moment, news ...change
 }
 
 // recount moves a stream in the counts from was to is. State zero is no stream.
-func (e *Engine) recount(s *shard, was, is *record) {
+func (e *Engine) recount(s *shard, was, is *record, now instant) {
 	s.tally.add(was, -1)
 	s.tally.add(is, 1)
 	if grown := is.size() - was.size(); grown != 0 {
 		e.table.bytes.Add(grown)
 	}
 	if from, to := groupOf(was), groupOf(is); from != to {
-		e.population.move(from, to)
+		e.population.move(from, to, now)
 	}
 }
 

@@ -64,7 +64,8 @@ func New(cfg Config) (*Engine, error) {
 	e := &Engine{cfg: cfg, epoch: cfg.Clock.Now(), ledger: ledger.New[entry](cfg.LedgerSize), life: rand.Uint64()}
 	e.cfg.Logger = e.log.Logger(cfg.Logger)
 	e.wallStart.Store(int64(wallTimeOf(e.epoch)))
-	e.incident, e.population.sizes = incident{began: never, marks: map[group]instant{}}, map[group]int{}
+	e.incident = incident{began: never, marks: map[group]instant{}}
+	e.population = population{memory: 4 * cfg.Timeout, sizes: map[group]int{}, peaks: map[group]peak{}}
 	e.table.init()
 	e.timer.init(cfg.Clock)
 	e.sourceNews.Store(new([]entry))

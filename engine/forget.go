@@ -16,7 +16,7 @@ func (e *Engine) Forget(id string) bool {
 
 func (e *Engine) forget(s *shard, pos int, now instant, c change) {
 	r := &s.records[pos]
-	e.recount(s, r, &record{})
+	e.recount(s, r, &record{}, now)
 	if conn := r.details().conn; conn != nil {
 		conn.end(fmt.Errorf("the stream was forgotten, so its connection is %w", ErrClosed))
 	}

@@ -30,23 +30,49 @@ func groupOf(r *record) group {
 
 // within returns the groups that a stream's own group is part of, narrowest first.
 func (g group) within() []group {
-	if g.path == "" {
-		return []group{{source: g.source}, {}}
+	groups := make([]group, 0, 3)
+	if g.path != "" {
+		groups = append(groups, group{path: g.path})
 	}
-	return []group{{path: g.path}, {source: g.source}, {}}
+	if g.source.name != "" { // streams that have no source do not share one
+		groups = append(groups, group{source: g.source})
+	}
+	return append(groups, group{})
 }
 
 func (g group) contains(own group) bool { return slices.Contains(own.within(), g) }
 
 // A population counts the streams in each group.
 type population struct {
+	memory time.Duration // how long a peak lasts
+
 	mu    sync.Mutex
 	sizes map[group]int
+	// peaks are the sizes of groups before streams moved out of them. When a server stops
+	// and its living workers go to another, the dead that stay behind are not all of it.
+	peaks  map[group]peak
+	pruned instant
 }
 
-func (p *population) move(from, to group) {
+type peak struct {
+	size  int
+	until instant
+}
+
+func (p *population) move(from, to group, now instant) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if now-p.pruned > p.memory {
+		p.pruned = now
+		maps.DeleteFunc(p.peaks, func(_ group, old peak) bool { return old.until <= now })
+	}
+	if from.source != nil && to.source != nil {
+		for _, g := range from.within() {
+			if old := p.peaks[g]; !g.contains(to) && (p.sizes[g] >= old.size || old.until <= now) {
+				p.peaks[g] = peak{p.sizes[g], now + p.memory}
+			}
+		}
+	}
 	p.add(from, -1)
 	p.add(to, 1)
 }
@@ -62,9 +88,12 @@ func (p *population) add(own group, n int) {
 	}
 }
 
-func (p *population) size(g group) int {
+func (p *population) size(g group, now instant) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if peak := p.peaks[g]; now < peak.until {
+		return max(peak.size, p.sizes[g])
+	}
 	return p.sizes[g]
 }
 
@@ -128,7 +157,7 @@ func (e *Engine) findMassSilence(dying []group, m moment) {
 	}
 	silent := maps.Clone(totals)
 	maps.DeleteFunc(silent, func(g group, c census) bool {
-		size := e.population.size(g)
+		size := e.population.size(g, m.now)
 		most, all := c.quiet >= minMass && 2*c.quiet > size, g.source == nil && c.heard >= minWhole && c.quiet >= size
 		return !most && !all
 	})
@@ -153,10 +182,10 @@ func (e *Engine) findMassSilence(dying []group, m moment) {
 		return
 	}
 	in.began = c.began
-	reason, source := fmt.Sprintf("%d of %d streams are silent", c.quiet, e.population.size(named)), named.source
+	reason, source := fmt.Sprintf("%d of %d streams are silent", c.quiet, e.population.size(named, m.now)), named.source
 	if named.path != "" {
-		reason = fmt.Sprintf("%d of %d streams on path %q are silent", c.quiet, e.population.size(named), named.path)
-		source = explaining(quiet, func(own group) group { return group{source: own.source} }).source
+		reason = fmt.Sprintf("%d of %d streams on path %q are silent", c.quiet, e.population.size(named, m.now), named.path)
+		source = explaining(quiet, sourceOf).source
 	}
 	e.announce(cmp.Or(cmp.Or(source, e.none).name, engineName), named.path, change{cause: CauseMassSilence, reason: reason}, m.now)
 }
@@ -164,10 +193,14 @@ func (e *Engine) findMassSilence(dying []group, m moment) {
 // narrowest returns the path that explains the quiet streams, or else the source, or else
 // the whole engine.
 func narrowest(quiet map[group]census) group {
-	return cmp.Or(
-		explaining(quiet, func(own group) group { return group{path: own.path} }),
-		explaining(quiet, func(own group) group { return group{source: own.source} }),
-	)
+	return cmp.Or(explaining(quiet, func(own group) group { return group{path: own.path} }), explaining(quiet, sourceOf))
+}
+
+func sourceOf(own group) group {
+	if own.source.name == "" {
+		return group{}
+	}
+	return group{source: own.source}
 }
 
 // explaining returns the group of one kind that holds nine in ten of the quiet streams,

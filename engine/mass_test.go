@@ -140,3 +140,27 @@ func TestOneIncidentIsOneEventThoughTimeoutsDiffer(t *testing.T) {
 	masses, _, _ = cutOff(r, 40, func(i int) (*probed, string, bool) { return sources[i%2], "", true })
 	testkit.Equal(t, len(masses), 1) // a later incident is another
 }
+
+func TestTheDeadThatTheLivingLeaveBehindAreNoMassSilence(t *testing.T) {
+	for name, restart := range map[string]bool{"on another path": false, "after a restart": true} {
+		t.Run(name, func(t *testing.T) {
+			r, beats := newRig(t, coarse), fleet(0, 100)
+			onPath := func(path string, beats []engine.Beat) []engine.Beat {
+				for i := range beats {
+					beats[i].Path = path
+				}
+				return beats
+			}
+			r.beat(onPath("n0", beats)...)
+			if restart {
+				saved := r.Streams()
+				r = newRig(t, coarse)
+				testkit.Must(t, r.Restore(saved))
+			}
+			p := r.probed("p")
+			r.every(5*sec, 6, func(uint64) { p.beat(onPath("n1", beats[18:])...) })
+			counts := countCauses(r.sub.Drain())
+			testkit.Equal(t, []int{counts["timeout"], counts["mass_silence"]}, []int{18, 0})
+		})
+	}
+}

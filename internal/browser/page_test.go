@@ -188,7 +188,7 @@ func TestDroppedFeedIsShownAndMadeGood(t *testing.T) {
 	p.shows("#link", "Polling")
 	m.link.Heal()
 	p.shows("#link, .banner", "Live")
-	p.shows(timeline, "c joined", "b joined", "a joined")
+	p.shows(ids+", "+timeline, "a", "b", "c", "c joined", "b joined", "a joined")
 
 	// While the monitor cannot be asked, the rows stay and are marked as old.
 	m.down.Store(true)

@@ -109,6 +109,7 @@ func (s *fakeStore) Sync(context.Context, ...string) error { return s.err }
 func (s *fakeStore) Status() engine.StoreStatus {
 	return engine.StoreStatus{Name: "fake", Shared: true}
 }
+func (s *fakeStore) CatchUp()              {}
 func (s *fakeStore) Judges(id string) bool { return id != "elsewhere" }
 
 func (s *fakeStore) History(context.Context, string) ([]engine.Event, error) { return nil, s.err }
@@ -141,7 +142,7 @@ func TestBalancedBeatsAreRelayedOnlyWithASharedStore(t *testing.T) {
 	fake, broker := &fakeStore{}, r.probed("broker")
 	src, err := r.NewSource(engine.SourceConfig{Name: "http", Balanced: true})
 	testkit.Must(t, err)
-	r.SetRelay(fake)
+	r.AddRelay(fake)
 	testkit.Must(t, src.Observe(engine.Beat{ID: "a"}))
 	testkit.Must(t, src.Observe(engine.Beat{ID: "elsewhere"}))
 	r.Attach(fake)

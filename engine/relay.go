@@ -10,20 +10,23 @@ import (
 type Relay interface {
 	// Judges reports whether this monitor is one of those that judge id.
 	Judges(id string) bool
+	// CatchUp returns once this monitor has taken the beats that the others have passed
+	// on so far, or has waited as long as a beat can.
+	CatchUp()
 	// Pass sends on beats that came through the given source, and does not keep them.
 	// Each has a reply, which Pass fills in if other monitors alone judge its id. A beat
 	// whose reply has an error was refused here.
 	Pass(from SourceConfig, beats []Beat, replies []Reply) error
 }
 
-// SetRelay adds a relay, until unset is called. While the engine also has a shared store,
+// AddRelay adds a relay, until remove is called. While the engine also has a shared store,
 // the beats of [SourceConfig.Balanced] sources are passed on by the first relay, and kept
 // here only if some relay says that this monitor judges them.
-func (e *Engine) SetRelay(r Relay) (unset func()) {
-	remove := e.relays.add(r)
+func (e *Engine) AddRelay(r Relay) (remove func()) {
+	drop := e.relays.add(r)
 	e.updateRelaying()
 	return func() {
-		remove()
+		drop()
 		e.updateRelaying()
 	}
 }
@@ -66,6 +69,11 @@ func (e *Engine) checkJudged(id string) error {
 
 // relay is Answer for a balanced source whose beats other monitors need too.
 func (s *Source) relay(relays []Relay, beats []Beat, replies []Reply) []Reply {
+	// A run's last word must not overtake its earlier beats, which may have come by another
+	// monitor. With no number to tell that they are old, they would start the run again.
+	if slices.ContainsFunc(beats, func(b Beat) bool { return b.Seq == 0 && (b.Goodbye || b.Ping) && judged(relays, b.ID) }) {
+		relays[0].CatchUp()
+	}
 	m, first := s.engine.moment(), len(replies)
 	for i := range beats {
 		b := &beats[i]

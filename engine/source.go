@@ -38,7 +38,7 @@ type SourceConfig struct {
 	Probe func(ctx context.Context) error
 
 	// Balanced says that each beat reaches only one of several monitors, as behind
-	// a load balancer. See [Engine.SetRelay].
+	// a load balancer. See [Engine.AddRelay].
 	Balanced bool
 
 	// Relayed says that its beats are those that other monitors have passed on.

@@ -79,6 +79,7 @@ func TestAFailingProbeIsBlindness(t *testing.T) {
 // A brokenRelay is that of a monitor which has lost its link to the others.
 type brokenRelay struct{}
 
+func (brokenRelay) CatchUp()           {}
 func (brokenRelay) Judges(string) bool { return true }
 func (brokenRelay) Pass(engine.SourceConfig, []engine.Beat, []engine.Reply) error {
 	return errors.New("NATS is reconnecting")
@@ -88,7 +89,7 @@ func TestAWorkerLeavesAMonitorThatCannotPassItsBeatsOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cutOff, healthy := newMonitor(t, engine.Config{}, Config{}), newMonitor(t, engine.Config{}, Config{})
 		cutOff.eng.Attach(slowStore{})
-		cutOff.eng.SetRelay(brokenRelay{})
+		cutOff.eng.AddRelay(brokenRelay{})
 		var balanced atomic.Bool // as by a balancer of connections, which knows nothing of calls
 		snd := newSender(t, cutOff.dial(func(ctx context.Context, addr string) (net.Conn, error) {
 			if balanced.Swap(true) {

@@ -35,7 +35,7 @@ var relays = struct {
 type relay struct {
 	eng    *engine.Engine
 	origin string // tells this monitor's messages from the others'
-	unset  func()
+	remove func()
 	ctx    context.Context // ends at close
 	cancel context.CancelFunc
 
@@ -68,6 +68,7 @@ type route struct {
 	partitions int      // zero if there are none
 	listen     []string // this monitor's subjects
 	stores     []string // the names of the shared stores
+	queues     []queue  // of the subscriptions to listen
 	fault      error    // why it cannot be used
 }
 
@@ -81,7 +82,7 @@ func joinRelay(eng *engine.Engine, rcv *Receiver) (r *relay, leave func()) {
 		r = &relay{eng: eng, origin: rand.Text(), subs: map[channel]*subscription{}, sources: map[sourceTiming]*engine.Source{}}
 		r.ctx, r.cancel = context.WithCancel(context.Background())
 		r.receivers.Store(&[]*Receiver{rcv})
-		relays.of[eng], r.unset = r, eng.SetRelay(r)
+		relays.of[eng], r.remove = r, eng.AddRelay(r)
 	}
 	return r, func() {
 		relays.Lock()
@@ -189,6 +190,7 @@ func (r *relay) confirm(ctx context.Context, rt *route) error {
 	var fault error
 	for _, sub := range r.subs {
 		fault = cmp.Or(fault, sub.confirm(ctx))
+		rt.queues = append(rt.queues, sub.queue())
 	}
 	if fault != nil || !r.probed.Load() {
 		return fault
@@ -243,7 +245,7 @@ func (r *relay) warn(message string, err error) {
 }
 
 func (r *relay) close() {
-	r.unset()
+	r.remove()
 	r.mu.Lock()
 	r.cancel()
 	r.mu.Unlock()

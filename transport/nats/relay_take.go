@@ -1,6 +1,7 @@
 package vitalsnats
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,33 +30,49 @@ func (r *relay) take(msg *nats.Msg) {
 		return
 	}
 	var replies []transport.Reply
-	goodbyes := map[int]string{} // their ids, by their place among the replies
+	durable := map[int]string{} // the ids of goodbyes and pings, by their place among the replies
 	// The source counts and logs what it refuses.
 	_ = codec.Receive(source, "", msg.Data, func(b *engine.Beat, reply engine.Reply) {
 		if msg.Reply == "" {
 			return
 		}
-		if b.Goodbye && reply.Err == nil {
-			goodbyes[len(replies)] = b.ID
+		if (b.Goodbye || b.Ping) && reply.Err == nil {
+			durable[len(replies)] = b.ID
 		}
 		replies = append(replies, codec.ReplyTo(b, reply))
 	})
 	// A monitor that is shutting down leaves the answer to its replicas.
 	if replies != nil && !errors.Is(replies[len(replies)-1].Err, engine.ErrClosed) {
-		r.answer(msg, replies, goodbyes)
+		r.answer(msg, replies, durable)
 	}
 }
 
-// answer responds to another partition once the goodbyes among its beats are stored.
-func (r *relay) answer(msg *nats.Msg, replies []transport.Reply, goodbyes map[int]string) {
+// CatchUp waits until the beats that the server had from other monitors have been taken.
+// It leaves any trouble to be found by the Pass that follows, and by the probe.
+func (r *relay) CatchUp() {
+	rt := r.route.Load()
+	if rt == nil || rt.fault != nil || connError(rt.line.nc) != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, r.patience())
+	defer cancel()
+	if ping(ctx, rt.line.nc) == nil {
+		for _, q := range rt.queues {
+			_ = q.await(ctx)
+		}
+	}
+}
+
+// answer responds to another partition once the goodbyes and pings among its beats are stored.
+func (r *relay) answer(msg *nats.Msg, replies []transport.Reply, durable map[int]string) {
 	respond := func() {
-		err := codec.Sync(r.ctx, r.eng, slices.Collect(maps.Values(goodbyes))...)
-		for i := range goodbyes {
+		err := codec.Sync(r.ctx, r.eng, slices.Collect(maps.Values(durable))...)
+		for i := range durable {
 			replies[i].Err = err
 		}
 		_ = msg.Respond(codec.EncodeReplies(replies)) // the monitor that asked reports a missing answer
 	}
-	if len(goodbyes) == 0 {
+	if len(durable) == 0 {
 		respond()
 		return
 	}

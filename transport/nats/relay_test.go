@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -104,6 +105,34 @@ func TestABeatReachesEachReplicaOnceUnderItsSourcesTiming(t *testing.T) {
 	}
 }
 
+// A laggard is a link on which all that the server sends comes late.
+type laggard struct{ net.Conn }
+
+func (laggard) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return laggard{conn}, err
+}
+
+func (l laggard) Read(p []byte) (int, error) {
+	defer time.Sleep(20 * time.Millisecond)
+	return l.Conn.Read(p)
+}
+
+func TestTheEndOfARunDoesNotOvertakeItsStartAtAnotherReplica(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t)
+	a := newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{})
+	b := newReplica(t, srv.Connect(nats.SetCustomDialer(laggard{})), bucket{name: "fleet"}, vitalsnats.Config{})
+	testkit.Must(t, a.http.Observe(engine.Beat{ID: "worker"}))
+	testkit.Must(t, b.http.Observe(engine.Beat{ID: "worker", Goodbye: true}))
+	testkit.Must(t, a.http.Observe(engine.Beat{ID: "job", Ping: true, Started: true}))
+	testkit.Must(t, b.http.Observe(engine.Beat{ID: "job", Ping: true, Activity: "done"}))
+	b.Sweep()
+	worker, _ := b.Stream("worker")
+	job, _ := b.Stream("job")
+	testkit.Equal(t, fmt.Sprint(worker.State, " ", job.Activity), "left done")
+}
+
 func TestTheRelayOutlivesTheReceiverThatCarriedIt(t *testing.T) {
 	srv := natstest.Start(t)
 	a, b := newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{}), newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{})
@@ -141,6 +170,7 @@ func TestABeatGoesToItsPartitionWhichAnswersIt(t *testing.T) {
 	owner.want(other + " joined")
 	ownersTwin.want(other + " joined")
 	failing.want(unstored + " goodbye")
+	testkit.ErrorIs(t, entry.http.Observe(engine.Beat{ID: unstored, Ping: true}), engine.ErrUnavailable, "disk full")
 
 	for _, r := range []*replica{owner, ownersTwin} {
 		testkit.Must(t, r.Cancel(other, 0, "requeued"))

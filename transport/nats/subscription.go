@@ -101,7 +101,7 @@ func isRefusal(err error) bool { return isFull(err) || errors.Is(err, nats.ErrPe
 // renew subscribes again, to get an answer that cannot be mistaken for an older one.
 func (s *subscription) renew(ctx context.Context) error {
 	s.examined = false
-	if err := s.awaitQueue(ctx); err != nil {
+	if err := s.queue().await(ctx); err != nil {
 		return err
 	}
 	s.close()
@@ -168,23 +168,32 @@ func (s *subscription) confirm(ctx context.Context) error {
 	case wasDown:
 		return errors.New("the link to NATS was down since the last probe")
 	}
-	return s.awaitQueue(ctx)
+	return s.queue().await(ctx)
 }
 
-// awaitQueue waits until the messages now queued have been handled. The client's
+// A queue is the messages of a subscription that wait in the client. It is safe for
+// concurrent use.
+type queue struct {
+	sub     *nats.Subscription
+	handled *atomic.Uint64
+}
+
+func (s *subscription) queue() queue { return queue{s.sub, &s.handled} }
+
+// await waits until the messages now queued have been handled. The client's
 // Barrier would do, but it also waits for the host's own subscriptions.
-func (s *subscription) awaitQueue(ctx context.Context) error {
+func (q queue) await(ctx context.Context) error {
 	// A message handled between these two reads is counted twice. The target may
 	// then be out of reach, so an empty queue also ends the wait.
-	queued, _, _ := s.sub.Pending() // -1 once it has ended
-	target := s.handled.Load() + uint64(max(queued, 0))
-	for queued > 0 && s.handled.Load() < target {
+	queued, _, _ := q.sub.Pending() // -1 once it has ended
+	target := q.handled.Load() + uint64(max(queued, 0))
+	for queued > 0 && q.handled.Load() < target {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%d messages are waiting to be handled: %w", queued, ctx.Err())
 		case <-time.After(time.Millisecond):
 		}
-		queued, _, _ = s.sub.Pending()
+		queued, _, _ = q.sub.Pending()
 	}
 	return nil
 }

@@ -127,8 +127,10 @@ func killUnderWrites(t *testing.T, flags []string) {
 		for _, w := range all {
 			w.check(t, streams)
 		}
+		if round == *rounds || round%20 == 0 && round > 0 {
+			t.Logf("%d kills lost none of %d acknowledged writes; the last start took %v", round, acks.Load(), starting)
+		}
 		if round == *rounds {
-			t.Logf("%d kills lost none of %d acknowledged writes", round, acks.Load())
 			return
 		}
 

@@ -1,7 +1,9 @@
 // Command bench measures vitals beside what users would otherwise write, in one
 // run. It is a module of its own so that the peers are no dependency of vitals.
 //
-//	go run -C internal/bench . [part ...]
+//	go run -C internal/bench . [flags] [part ...]
+//
+// With no part named it runs all but the soak, which takes over twelve minutes.
 package main
 
 import (
@@ -38,6 +40,7 @@ var parts = []struct {
 	{"scale", scale},
 	{"readers", readers},
 	{"store", fileStore},
+	{"soak", soak},
 }
 
 func main() {
@@ -46,7 +49,7 @@ func main() {
 	fmt.Printf("%s %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	ran := 0
 	for _, part := range parts {
-		if flag.NArg() == 0 || slices.Contains(flag.Args(), part.name) {
+		if flag.NArg() == 0 && part.name != "soak" || slices.Contains(flag.Args(), part.name) {
 			fmt.Printf("\n== %s\n", part.name)
 			part.run()
 			runtime.GC()

@@ -21,7 +21,7 @@ import (
 	"github.com/vitals/vitals/transport/wire"
 )
 
-// A fleet makes the beats of a tenth of the large table, in shuffled order. Each
+// A fleet makes the working beats of a tenth of the large table, in shuffled order. Each
 // hundred share a process, and so can share a message.
 type fleet struct {
 	ids []string
@@ -42,10 +42,10 @@ func (f *fleet) beats(laps int) []engine.Beat {
 	beats := make([]engine.Beat, 0, laps*len(f.ids))
 	for range laps {
 		f.seq++
-		for _, id := range f.ids {
-			beats = append(beats, engine.Beat{
-				ID: id, Incarnation: 81723, Seq: f.seq, Progress: f.seq, Interval: 5 * time.Second, Activity: "rendering",
-			})
+		b := workingBeat() // a lap's beats can share their maps, which are only read
+		for i, id := range f.ids {
+			shared.next(&b, id, i, f.seq)
+			beats = append(beats, b)
 		}
 	}
 	return beats
@@ -136,7 +136,7 @@ func network() {
 		func() float64 { return sendGRPC(snd, f.beats(20)) },
 	})
 	for i, name := range []string{
-		"async KV puts", "bare NATS subscription", "NATS into the engine, one JSON beat a message",
+		"async KV puts of the same JSON", "bare NATS subscription", "NATS into the engine, one JSON beat a message",
 		"NATS into the engine, batches of 100", "gRPC into the engine, batches of 100", "the same from a Sender, which encodes them",
 	} {
 		fmt.Printf("%-46s %5.0fk beats/s  %4.1f × KV\n", name, rates[i]/1000, rates[i]/rates[0])

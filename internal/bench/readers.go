@@ -17,7 +17,7 @@ import (
 	"github.com/vitals/vitals/transport/web"
 )
 
-// readers measures what reading a large table over HTTP costs, and what it does to beats.
+// readers measures what reading a large table over HTTP and gRPC costs, and what it does to beats.
 func readers() {
 	ids := shuffled(makeIDs(*large))
 	eng := must(engine.New(engine.Config{Timeout: forever, CheckInterval: 100 * time.Millisecond}))
@@ -39,7 +39,7 @@ func readers() {
 		var d time.Duration
 		runtime.GC()
 		longest, beats := whileBeating(eng, ids, func() { d = timed(f) })
-		fmt.Printf("%-44s %10s; %d beats meanwhile, the slowest %s\n", what, ms(d), beats, ms(longest))
+		fmt.Printf("%-46s %10s; %d beats meanwhile, the slowest %s\n", what, ms(d), beats, ms(longest))
 	}
 	for _, path := range []string{"/v1/streams", "/v1/streams?state=dead,stuck", "/v1/streams?q=nothing", "/v1/stats"} {
 		report(path, func() {
@@ -52,19 +52,31 @@ func readers() {
 	report("a snapshot over /v1/watch", func() { skipPast(open("/v1/watch"), `"last":true`, 1) })
 
 	const changes = 1000
+	burst := func(prefix string) {
+		for i := range changes {
+			check(eng.Observe(engine.Beat{ID: fmt.Sprint(prefix, i)}))
+		}
+	}
 	feeds := make([]io.ReadCloser, *large/1000)
 	for i := range feeds {
 		feeds[i] = open("/v1/watch?snapshot=false")
 	}
-	report(fmt.Sprintf("%d changes to each of %d watchers", changes, len(feeds)), func() {
+	report(fmt.Sprintf("%d changes to each of %d HTTP watchers", changes, len(feeds)), func() {
 		var wg sync.WaitGroup
 		for _, feed := range feeds {
 			wg.Go(func() { skipPast(feed, "event: ledger", changes) })
 		}
-		for i := range changes {
-			check(eng.Observe(engine.Beat{ID: fmt.Sprint("new-", i)}))
-		}
+		burst("http-")
 		wg.Wait()
+	})
+
+	conn, closeGRPC := serveGRPC(eng)
+	defer closeGRPC()
+	report("a snapshot over gRPC", func() { readSnapshot(conn) })
+	await := watchGRPC(eng, conn.Target(), len(feeds), changes)
+	report(fmt.Sprintf("%d changes to each of %d gRPC watchers", changes, len(feeds)), func() {
+		burst("grpc-")
+		await()
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"os"
 	"runtime/debug"
@@ -77,7 +78,7 @@ func soak() {
 	}
 	// The monitor's own count also has the deaths that were over before they were logged.
 	wrong := max(len(deaths), int(stats.Changes[engine.CauseTimeout])) - len(late)
-	fmt.Printf("deaths:    %d right, %d false, %d missed; %d falsely stuck\n", len(late), wrong, mon.log.unreported(crashes), stats.Changes[engine.CauseStuck])
+	fmt.Printf("deaths:    %d right, %d false, %d missed; %d stuck\n", len(late), wrong, mon.log.unreported(crashes), stats.Changes[engine.CauseStuck])
 	if len(late) > 0 {
 		fmt.Printf("lateness:  %s (p50), %s (p99), %s (max), from the last beat's timeout to the line in the log\n",
 			ms(quantile(late, 0.5)), ms(quantile(late, 0.99)), ms(quantile(late, 1)))
@@ -92,7 +93,11 @@ func soak() {
 func spread(n int, d time.Duration, f func(i int)) {
 	start := time.Now()
 	for i := range n {
-		time.Sleep(time.Until(start.Add(d / time.Duration(n) * time.Duration(i))))
+		wait := time.Until(start.Add(d / time.Duration(n) * time.Duration(i)))
+		if wait < -30*time.Second {
+			log.Panicf("the generator is 30 s behind at step %d of %d: use a quieter machine, or fewer -streams", i, n)
+		}
+		time.Sleep(wait)
 		f(i)
 	}
 	time.Sleep(time.Until(start.Add(d)))

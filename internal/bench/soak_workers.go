@@ -90,7 +90,8 @@ func (w *workforce) close() {
 }
 
 // A workGroup is the workers of one process. It is their Sender too, so that it can
-// crash one, and can have them work as they beat with no timer of its own.
+// crash one, and can have them work as they beat with no timer of its own. So
+// while a Send is held up they really do stand still, and may be found stuck.
 type workGroup struct {
 	force  *workforce
 	sender *vitalsnats.Sender

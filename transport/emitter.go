@@ -111,7 +111,10 @@ func (em *Emitter) Incarnation() uint64 { return em.beat.Incarnation }
 func (em *Emitter) SetGauge(name string, value float64) error {
 	em.mu.Lock()
 	defer em.mu.Unlock()
-	if _, known := em.beat.Gauges[name]; known && !em.shared && math.Abs(value) <= math.MaxFloat64 {
+	if _, known := em.beat.Gauges[name]; known && math.Abs(value) <= math.MaxFloat64 {
+		if em.shared {
+			em.beat.Gauges, em.shared = maps.Clone(em.beat.Gauges), false
+		}
 		em.beat.Gauges[name] = value
 		return nil
 	}
@@ -144,6 +147,9 @@ func (em *Emitter) next(goodbye bool, failure string) (engine.Beat, bool) {
 	now := em.now()
 	em.review(now)
 	em.describe(&b, now)
-	b, err := b.Normalize() // only cuts text: the rest was checked when it was set
+	// Only text needs cutting. The maps were checked when they were set, and are slow to walk.
+	b.Labels, b.Gauges = nil, nil
+	b, err := b.Normalize()
+	b.Labels, b.Gauges = em.beat.Labels, em.beat.Gauges
 	return b, err == nil
 }

@@ -100,7 +100,7 @@ func watchGRPC(eng *engine.Engine, target string, n, changes int) (await func())
 	for range n {
 		done.Go(func() {
 			conn := dial(target)
-			defer conn.Close()
+			defer func() { check(conn.Close()) }()
 			seen := 0
 			for frame, err := range vitalsgrpc.Watch(context.Background(), conn, req) {
 				if check(err); frame.Event == nil {

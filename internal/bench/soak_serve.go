@@ -96,7 +96,7 @@ func (s *served) awaitReady(lines *bufio.Scanner) {
 func (s *served) pid() int { return s.cmd.Process.Pid }
 
 func (s *served) stats() (stats engine.Stats) {
-	resp := must(http.DefaultClient.Do(must(http.NewRequestWithContext(context.Background(), http.MethodGet, s.httpURL+"/v1/stats", nil))))
+	resp := must(http.DefaultClient.Do(must(http.NewRequestWithContext(context.Background(), http.MethodGet, s.httpURL+"/v1/stats", nil)))) //nolint:bodyclose // the linter cannot see through must
 	defer resp.Body.Close()
 	body := must(io.ReadAll(resp.Body))
 	if resp.StatusCode != http.StatusOK {

@@ -138,6 +138,9 @@ func byToken(beats []engine.Beat, path string) map[string][]engine.Beat {
 	for _, b := range beats {
 		b.Path = cmp.Or(b.Path, path)
 		token := Token(b.ID)
+		if len(groups) == 0 {
+			groups[token] = make([]engine.Beat, 0, len(beats)) // a process usually has one token
+		}
 		groups[token] = append(groups[token], b)
 	}
 	return groups

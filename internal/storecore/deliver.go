@@ -31,10 +31,14 @@ func (t *Term) startNotifiers() (stop func()) {
 
 // deliver empties a queue. Once running has ended it neither waits nor tries again.
 func (t *Term) deliver(ctx, running context.Context, q *queue) {
+	limit := maxDelivery
+	if q.Name == announceName {
+		limit = announceBatch
+	}
 	for ctx.Err() == nil {
 		d := Delivery{Closing: running.Err() != nil}
 		t.mu.Lock()
-		items := slices.Clone(q.items[:min(len(q.items), maxDelivery)])
+		items := slices.Clone(q.items[:min(len(q.items), limit)])
 		d.Dropped = q.dropped
 		t.mu.Unlock()
 		if len(items) == 0 && d.Dropped.Count == 0 {
@@ -83,13 +87,12 @@ func (s *Store) announce(ctx context.Context, d Delivery) (done int, err error) 
 		}
 		s.log.Warn("vitals: too many events waited to be announced, so the oldest were replaced by their streams' states", "events", d.Dropped.Count)
 	}
-	for batch := range slices.Chunk(d.Events, announceBatch) {
-		if err := s.cfg.Announce(ctx, batch); err != nil {
-			return done, err
+	if len(d.Events) > 0 {
+		if err := s.cfg.Announce(ctx, d.Events); err != nil {
+			return 0, err
 		}
-		done += len(batch)
 	}
-	return done, nil
+	return len(d.Events), nil
 }
 
 func (s *Store) announceTable(ctx context.Context, dropped Dropped) error {

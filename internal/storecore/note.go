@@ -41,9 +41,6 @@ func (t *Term) Begin() uint64 {
 		t.start = t.eng.Snapshot()
 	}
 	t.start.Missed, t.ledger = nil, t.eng.NewReader(engine.ReaderConfig{SinceRev: &t.start.Rev, Sorted: true}) // a file takes keys in order far sooner
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.storedRev = t.start.Rev
 	t.begun.Store(true)
 	return t.start.Rev
 }
@@ -286,7 +283,7 @@ func (t *Term) enqueue(ev Event, entries []Entry, added int) {
 	}
 	t.change(func() {
 		for _, e := range entries {
-			t.open.entries[e.Key] = e.Value
+			t.set(e)
 		}
 		if t.head.Streams += added; ev.Cause == engine.CauseForgotten {
 			*t.head.era(ev.Stream.ID)++

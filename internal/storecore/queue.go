@@ -21,7 +21,7 @@ const (
 )
 
 // A queue is the events that wait for one notifier. An event that is delivered before
-// the next commit is never written. The term's lock guards it.
+// its commit is seldom written. The term's lock guards it.
 type queue struct {
 	Notifier
 	fault *Fault
@@ -30,6 +30,7 @@ type queue struct {
 	items   []item // oldest first
 	dropped Dropped
 	last    uint64 // the number of the latest item; they count from one
+	taken   uint64 // that of the latest that the notifier is done with
 
 	sealed        uint64   // the items up to this one have been given to the writer
 	gone          []uint64 // those of them that have left the queue since
@@ -56,6 +57,12 @@ type namedNotice struct {
 
 func noticeKey(queue string, seq uint64) Key {
 	return Key{Notices, fmt.Sprintf("%s/%012d", queue, seq)}
+}
+
+func splitNoticeName(name string) (queue string, seq uint64, err error) {
+	slash := strings.LastIndexByte(name, '/')
+	seq, err = strconv.ParseUint(name[slash+1:], 10, 64)
+	return name[:max(slash, 0)], seq, err
 }
 
 func (n namedNotice) entry(limit int) Entry {
@@ -100,7 +107,7 @@ func (q *queue) pop() *Event {
 func (q *queue) take(items []item, told Dropped) {
 	q.dropped.Count -= told.Count
 	for _, it := range items {
-		if len(q.items) > 0 && q.items[0].seq == it.seq {
+		if q.taken = it.seq; len(q.items) > 0 && q.items[0].seq == it.seq {
 			q.pop()
 		} else {
 			q.dropped.Count-- // it was pushed out while on its way
@@ -133,6 +140,22 @@ func (q *queue) seal(notices []namedNotice) []namedNotice {
 	return notices
 }
 
+// skipDelivered drops from the front of the entries the events that have been delivered
+// since they were sealed. A notifier is often quicker than the backend, and the records of
+// a burst would wait behind them.
+func (t *Term) skipDelivered(entries []Entry) []Entry {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for len(entries) > 0 && entries[0].Kind == Notices && entries[0].Value != nil {
+		name, seq, _ := splitNoticeName(entries[0].Name) // noticeKey has made it
+		if seq == 0 || !slices.ContainsFunc(t.queues, func(q *queue) bool { return q.Name == name && seq <= q.taken }) {
+			break
+		}
+		entries = entries[1:]
+	}
+	return entries
+}
+
 func (q *queue) events() []engine.Event {
 	events := make([]engine.Event, len(q.items))
 	for i, it := range q.items {
@@ -145,12 +168,10 @@ func (q *queue) events() []engine.Event {
 func loadQueues(backend Backend, pick func(name string) bool) (map[string]*queue, error) {
 	queues := map[string]*queue{}
 	err := backend.Scan(Notices, func(key string, value []byte) error {
-		slash := strings.LastIndexByte(key, '/')
-		name := key[:max(slash, 0)]
+		name, seq, badKey := splitNoticeName(key)
 		if !pick(name) {
 			return nil
 		}
-		seq, badKey := strconv.ParseUint(key[slash+1:], 10, 64)
 		n, err := Decode[notice](value)
 		if err = cmp.Or(badKey, err); err != nil {
 			return fmt.Errorf("%w: notice %.256q: %w", ErrUnreadable, key, err)

@@ -42,8 +42,9 @@ type Term struct {
 	open generation // takes what is noted
 	// sealed is being committed, and only the writer changes it.
 	sealed generation
-	// storedRev is how far the ledger is stored.
-	storedRev uint64
+	// storedRev is how far the ledger is stored. It is zero until the table at Begin is.
+	storedRev    uint64
+	recentSealed time.Time
 }
 
 // NewTerm prepares a term on a store with the given head. It only reads the backend.
@@ -83,9 +84,9 @@ func (t *Term) Abandon() error {
 // Run notes, announces and stores the engine's changes until stop ends or the engine
 // closes, and then the last of them. It returns [ErrDeposed] if another replica leads.
 func (t *Term) Run(stop context.Context) error {
+	stopNotifiers := t.startNotifiers() // what waits already must not wait for the catching up
 	t.catchUp(*t.start, !t.restoredOnly)
 	t.start = nil
-	stopNotifiers := t.startNotifiers()
 	listening, stopListening := context.WithCancel(t.held)
 	defer context.AfterFunc(stop, stopListening)()
 	news := make(chan struct{})
@@ -179,5 +180,6 @@ func (e UnfitError) Error() string {
 	return fmt.Sprintf("the labels of %.64q are too large for one value of the store", e.ID)
 }
 
-// StoredRev returns how far a term that has ended stored the ledger.
+// StoredRev returns how far a term that has ended stored the ledger, or zero if it did
+// not store even the table with which it began.
 func (t *Term) StoredRev() uint64 { return t.storedRev }

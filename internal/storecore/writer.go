@@ -16,6 +16,11 @@ func linger(entries int) time.Duration {
 	return min(20*time.Millisecond+time.Duration(entries)*30*time.Microsecond, 700*time.Millisecond)
 }
 
+// In a burst, which is a generation of more than burstEntries, the recent changes are stored
+// only once in recentPeriod. Nearly all would be pushed out at once, and writing and
+// deleting them would triple the work.
+const burstEntries, recentPeriod = 100, 5 * time.Second
+
 // A generation is the changes that are noted between two seals. It has one value for
 // each key, so an outage cannot grow it past the table. It may take several commits.
 type generation struct {
@@ -49,6 +54,18 @@ func signal(c chan<- struct{}) {
 	case c <- struct{}{}:
 	default:
 	}
+}
+
+// set notes an entry. A stream that comes and goes between two seals leaves nothing, or
+// short jobs would fill the memory during an outage. The caller holds the lock.
+func (t *Term) set(e Entry) {
+	if _, sealed := t.sealed.entries[e.Key]; e.Value == nil && !sealed && t.open.entries[e.Key] != nil {
+		if stored, err := t.backend.Get(e.Key); stored == nil && err == nil {
+			delete(t.open.entries, e.Key)
+			return
+		}
+	}
+	t.open.entries[e.Key] = e.Value
 }
 
 // unstored returns a key's value if it has been noted and may not be in the backend.
@@ -90,7 +107,10 @@ func (t *Term) write(running context.Context) error {
 	for {
 		t.awaitWork(running)
 		last := running.Err() != nil
-		if err := t.commitAll(running, t.seal()); err != nil || last {
+		notices := t.seal(last)
+		var entries []Entry
+		t.renewDuring(func() { entries = t.sealedEntries(notices) })
+		if err := t.commitAll(running, entries); err != nil || last {
 			return err
 		}
 	}
@@ -118,17 +138,48 @@ func (t *Term) awaitWork(running context.Context) {
 	}
 }
 
-// seal closes the open generation, and returns its entries in the order of storing.
-func (t *Term) seal() []Entry {
+// seal closes the open generation, and returns what has changed in the queues.
+func (t *Term) seal(last bool) (notices []namedNotice) {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.sealed, t.open = t.open, generation{entries: map[Key][]byte{}, rev: t.open.rev, catchingUp: t.open.catchingUp}
 	t.sealed.sealed, t.sealed.head = time.Now(), t.head
-	var notices []namedNotice
-	for _, q := range t.queues {
+	queues := t.queues
+	if !last && len(t.sealed.entries) > burstEntries && time.Since(t.recentSealed) < recentPeriod {
+		queues, t.open.since = queues[1:], time.Now() // so that another generation follows
+	} else {
+		t.recentSealed = time.Now()
+	}
+	for _, q := range queues {
 		notices = q.seal(notices)
 	}
-	t.mu.Unlock()
+	return notices
+}
 
+// renewDuring keeps the lease, if there is one, while f runs.
+func (t *Term) renewDuring(f func()) {
+	if t.cfg.Renew == 0 {
+		f()
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(t.cfg.Renew):
+			_, _ = t.commit(nil, false) // the generation's own commit reports a failure
+		}
+	}
+}
+
+// sealedEntries returns the sealed generation in the order of storing. After a burst that
+// can take longer than a lease.
+func (t *Term) sealedEntries(notices []namedNotice) []Entry {
 	entries := make([]Entry, 0, len(notices)+len(t.sealed.entries))
 	for _, n := range notices {
 		entries = append(entries, n.entry(t.backend.Limits().Value))
@@ -148,9 +199,13 @@ func (t *Term) seal() []Entry {
 
 // commitAll stores the sealed generation, trying again until running ends.
 func (t *Term) commitAll(running context.Context, entries []Entry) error {
-	for patience := 2; ; {
+	for patience, failed := 2, false; ; {
 		closing := running.Err() != nil
+		if !failed { // a commit that failed may have been stored, and only its repeat tells the backend so
+			entries = t.skipDelivered(entries)
+		}
 		n, err := t.commit(entries, true)
+		failed = failed || err != nil && !errors.Is(err, ErrOverLimit)
 		if errors.Is(err, ErrNoRoom) {
 			var freed bool
 			if entries, freed = t.makeRoom(entries); freed {

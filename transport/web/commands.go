@@ -1,9 +1,12 @@
 package web
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/vitals/vitals/engine"
@@ -19,10 +22,7 @@ func (h *Handler) run(do command) http.HandlerFunc {
 		id := streamID(r)
 		body, err := readObject(w, r)
 		if err == nil {
-			err = do(id, body)
-		}
-		if err == nil {
-			err = codec.Sync(r.Context(), h.eng, id)
+			err = h.commit(r.Context(), id, func() error { return do(id, body) })
 		}
 		if err == nil {
 			h.getStream(w, r)
@@ -33,6 +33,20 @@ func (h *Handler) run(do command) http.HandlerFunc {
 		}
 		refuse(w, err)
 	}
+}
+
+// commit makes a change to a stream, and returns once it is stored. A follower first catches
+// up with its leader. A change back to what it still held would otherwise be no change, and
+// so would not undo what the leader has just been told.
+func (h *Handler) commit(ctx context.Context, id string, change func() error) error {
+	var behind error
+	if slices.ContainsFunc(h.eng.Stores(), func(s engine.StoreStatus) bool { return s.Shared && !s.Leading }) {
+		behind = codec.Sync(ctx, h.eng, id)
+	}
+	if err := cmp.Or(change(), behind); err != nil {
+		return err
+	}
+	return codec.Sync(ctx, h.eng, id)
 }
 
 func readObject(w http.ResponseWriter, r *http.Request) (doc codec.Value, err error) {
@@ -109,8 +123,12 @@ func (h *Handler) cancel(id string, body codec.Value) error {
 // forgetStream waits for the store before a 404 too, since the request may be the
 // repeat of one whose change was not stored.
 func (h *Handler) forgetStream(w http.ResponseWriter, r *http.Request) {
-	known := h.eng.Forget(streamID(r))
-	switch err := codec.Sync(r.Context(), h.eng, streamID(r)); {
+	var known bool
+	err := h.commit(r.Context(), streamID(r), func() error {
+		known = h.eng.Forget(streamID(r))
+		return nil
+	})
+	switch {
 	case err != nil:
 		refuse(w, err)
 	case known:

@@ -63,6 +63,7 @@ type bucket struct {
 	api    string // the start of the subjects of JetStream's API
 	route  string // what goes before a key's subject to reach another domain
 
+	pace      *pace
 	batchSize atomic.Int64 // the most entries that the server has not refused
 	valueSize atomic.Int64 // the stream's limit on a message, if it is positive
 }
@@ -75,6 +76,7 @@ type entry struct {
 
 func newBucket(nc *nats.Conn, cfg Config) (b *bucket, err error) {
 	b = &bucket{nc: nc, cfg: cfg, stream: "KV_" + cfg.Bucket, prefix: "$KV." + cfg.Bucket + ".", api: jetstream.DefaultAPIPrefix}
+	b.pace = newPace(cfg.period())
 	b.batchSize.Store(maxBatch)
 	if cfg.Domain != "" {
 		b.api = "$JS." + cfg.Domain + ".API."
@@ -153,7 +155,7 @@ func (b *bucket) limits() storecore.Limits {
 	if limit := b.valueSize.Load(); limit > 0 {
 		size = min(size, limit)
 	}
-	return storecore.Limits{Entries: int(b.batchSize.Load()), Bytes: maxBatchBytes, Value: max(int(size)-headerRoom, headerRoom)}
+	return storecore.Limits{Entries: min(int(b.batchSize.Load()), b.pace.entries()), Bytes: maxBatchBytes, Value: max(int(size)-headerRoom, headerRoom)}
 }
 
 // load visits, in order, the entries written after the given sequence number. Any
@@ -227,6 +229,7 @@ func (b *bucket) commit(entries []entry, l lease, held uint64) (uint64, error) {
 	if !b.nc.IsConnected() {
 		return 0, nats.ErrDisconnected
 	}
+	defer func(began time.Time) { b.pace.record(len(entries), time.Since(began)) }(time.Now())
 	last, batch := b.message(entry{leaseKey, storecore.Encode(l)}), rand.Text()
 	place := func(msg *nats.Msg, i int) *nats.Msg {
 		msg.Header.Set("Nats-Batch-Id", batch)

@@ -24,6 +24,10 @@ type follower struct {
 	pending []order           // yet to be stored by the leader
 	recent  []observation     // what the leader may have missed
 
+	// refused has the leader's refusals of which no call of Sync has been told. An order may
+	// be passed on before its caller has begun to wait.
+	refused map[string]lateRefusal
+
 	// adopted has the streams as they were just adopted, and zero if they were forgotten.
 	// Their events must not go back to the leader as orders.
 	adopted map[string]engine.Stream
@@ -42,7 +46,7 @@ type observation struct {
 func newFollower(eng *engine.Engine, afterRev uint64) follower {
 	return follower{
 		name: rand.Text(), ledger: eng.NewReader(engine.ReaderConfig{SinceRev: &afterRev}),
-		orders: map[string]orders{}, changed: map[string]bool{},
+		orders: map[string]orders{}, changed: map[string]bool{}, refused: map[string]lateRefusal{},
 	}
 }
 
@@ -50,6 +54,7 @@ func (f *follower) add(o order) {
 	f.given++
 	o.N = f.given
 	f.pending = append(f.pending, o)
+	delete(f.refused, o.ID)
 }
 
 // takeRecent empties the recent events, and returns those up to a revision.
@@ -64,9 +69,14 @@ func (f *follower) takeRecent(rev uint64) (events []engine.Event) {
 }
 
 // stepDown makes a follower of a leader that had stored the ledger up to rev. It passes
-// on the orders that came after that.
+// on the orders that came after that, and if it stored nothing, those that it began with.
 func (s *Store) stepDown(rev uint64) {
-	s.follower, s.backend.stale = newFollower(s.eng, rev), true
+	s.follower, s.backend.stale = newFollower(s.eng, max(rev, s.began)), true
+	if rev < s.began {
+		for _, o := range s.inherited {
+			s.follower.add(o)
+		}
+	}
 	_ = s.backend.Scan(storecore.Streams, func(id string, _ []byte) error { // a mirror does not fail
 		r := s.core.Record(id)
 		s.follower.hold(&r.Stream)
@@ -196,7 +206,7 @@ func (s *Store) adopt(ready func(id string) bool) {
 
 // readLedger takes from the engine's new events what the leader may not know.
 func (s *Store) readLedger() {
-	f := &s.follower
+	f, forgotten := &s.follower, map[string]uint64{}
 	for end, rev := s.eng.Rev(), uint64(0); rev < end; {
 		update, err := f.ledger.Next(storecore.NoWait)
 		if err != nil {
@@ -208,9 +218,12 @@ func (s *Store) readLedger() {
 		}
 		for _, ev := range update.Events {
 			if rev = ev.Rev; ev.Stream.ID != "" && s.core.Keeps(ev.Stream.ID) {
-				s.readEvent(ev)
+				s.readEvent(ev, forgotten)
 			}
 		}
+	}
+	if len(forgotten) > 0 { // in one pass, since a whole fleet can be forgotten at once
+		f.recent = slices.DeleteFunc(f.recent, func(o observation) bool { return o.Rev < forgotten[o.Stream.ID] })
 	}
 
 	// A leader that had nothing left to store, a lease after an event, has stored it.
@@ -219,12 +232,13 @@ func (s *Store) readLedger() {
 	f.recent = slices.Delete(f.recent, 0, max(n, len(f.recent)-s.eng.Config().LedgerSize))
 }
 
-func (s *Store) readEvent(ev engine.Event) {
+// readEvent reads one event, and notes its revision in forgotten if it forgets its stream.
+func (s *Store) readEvent(ev engine.Event, forgotten map[string]uint64) {
 	f, st := &s.follower, &ev.Stream
 	adopted, echo := f.adopted[st.ID]
 	switch ev.Cause {
 	case engine.CauseForgotten:
-		f.recent = slices.DeleteFunc(f.recent, func(o observation) bool { return o.Stream.ID == st.ID })
+		forgotten[st.ID] = ev.Rev
 		// What the engine forgets by itself is for the leader's engine to decide.
 		if !ev.Evicted && (!echo || adopted.State != 0) {
 			f.add(order{ID: st.ID, Forget: true})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -29,6 +30,29 @@ func (w *waiter) answer(err error) {
 	}
 }
 
+// A lateRefusal is kept for as long as a call of Sync can take to ask for it.
+type lateRefusal struct {
+	why string
+	at  time.Time
+}
+
+// tellRefusals answers each waiter that has a stream whose order was refused.
+func (f *follower) tellRefusals(waiters []*waiter) {
+	maps.DeleteFunc(f.refused, func(_ string, r lateRefusal) bool { return time.Since(r.at) > storecore.SyncTimeout })
+	var told []string
+	for _, w := range waiters {
+		for _, id := range w.ids {
+			if r, ok := f.refused[id]; ok {
+				w.answer(refusal("the leader refused it: " + r.why))
+				told = append(told, id)
+			}
+		}
+	}
+	for _, id := range told {
+		delete(f.refused, id)
+	}
+}
+
 // gather returns w and all who wait behind it, so that they share one request.
 func (s *Store) gather(w *waiter) []*waiter {
 	for waiters := []*waiter{w}; ; {
@@ -45,6 +69,7 @@ func (s *Store) gather(w *waiter) []*waiter {
 // can within limit. It answers the waiters if that is all of them.
 func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*waiter) error {
 	f := &s.follower
+	f.tellRefusals(waiters)
 	awaited := map[string]bool{}
 	for _, w := range waiters {
 		for _, id := range w.ids {
@@ -71,16 +96,11 @@ func (s *Store) forward(ctx context.Context, limit time.Duration, waiters []*wai
 		} else if err != nil {
 			return fmt.Errorf("pass %.64q on to the leader: %w", orders[0].ID, err)
 		}
-		for _, w := range waiters {
-			for _, id := range w.ids {
-				if why, ok := ans.Refused[id]; ok {
-					w.answer(refusal("the leader refused it: " + why))
-				}
-			}
-		}
-		for id := range ans.Refused {
+		for id, why := range ans.Refused {
+			f.refused[id] = lateRefusal{why, time.Now()}
 			f.changed[id] = true // so that this replica goes back to what is stored
 		}
+		f.tellRefusals(waiters)
 		orders, f.pending = orders[n:], f.pending[min(n, len(f.pending)):]
 	}
 	if len(waiters) > 0 {

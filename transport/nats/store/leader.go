@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -28,10 +29,10 @@ func (s *Store) takeOver() (*storecore.Term, error) {
 	f := &s.follower
 	s.readLedger()
 	var forgotten []string
-	lastForget := map[string]int{}
-	for i, o := range f.pending {
+	early := len(f.pending)
+	for _, o := range f.pending {
 		if o.Forget {
-			forgotten, lastForget[o.ID] = append(forgotten, o.ID), i
+			forgotten = append(forgotten, o.ID)
 			delete(f.changed, o.ID)
 		}
 	}
@@ -45,15 +46,24 @@ func (s *Store) takeOver() (*storecore.Term, error) {
 		s.log.Error("vitals: some stored streams cannot be watched", "error", err)
 	}
 	s.readLedger()
+	lastForget := map[string]int{}
 	for i, o := range f.pending {
-		if i >= lastForget[o.ID] && !o.Forget && o.Goodbye == nil { // this engine has heard the goodbye
+		if o.Forget {
+			lastForget[o.ID] = i
+		}
+	}
+	for i, o := range f.pending {
+		// This engine has heard each goodbye. Restore has skipped the streams that were
+		// forgotten early, but may have brought back one that was forgotten meanwhile.
+		if i >= lastForget[o.ID] && o.Goodbye == nil && (!o.Forget || i >= early) {
 			s.logRefusal(s.withProgress(o).carryOut(s.eng))
 		}
 	}
+	s.inherited = slices.Clone(f.pending)
 	rev := t.Begin()
 	s.readLedger()
 	t.Replay(nil, f.takeRecent(rev)) // what has happened meanwhile
-	s.follower = follower{}
+	s.follower, s.began = follower{}, rev
 	s.log.Info("vitals: leading", "name", s.cfg.Name, "streams", streams)
 	return t, nil
 }

@@ -39,10 +39,14 @@ type Store struct {
 	backend *backend
 	core    *storecore.Store
 
-	follower follower        // belongs to Open, and then to the goroutine in run
-	syncs    chan *waiter    // calls of Sync on a follower
-	running  context.Context // ends when run has returned
-	close    func() error
+	// These belong to Open, and then to the goroutine in run.
+	follower  follower
+	inherited []order // what the follower had yet to pass on when the last term began
+	began     uint64  // the revision at which that term began
+
+	syncs   chan *waiter    // calls of Sync on a follower
+	running context.Context // ends when run has returned
+	close   func() error
 }
 
 // Open restores the bucket's streams to eng, and from then on stores eng's changes

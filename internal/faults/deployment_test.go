@@ -25,9 +25,11 @@ import (
 // A deployment is a three-node NATS cluster and two replicas of vitals serve.
 type deployment struct {
 	t        *testing.T
+	interval time.Duration
 	binary   string
 	addrs    []string // of the brokers, for clients
 	brokers  []*process
+	routes   [3][]*testkit.Proxy // those to and from each broker
 	monitors []*monitor
 	js       jetstream.JetStream
 }
@@ -35,26 +37,35 @@ type deployment struct {
 // A monitor reaches each broker through a proxy of its own.
 type monitor struct {
 	*process
-	links []*testkit.Proxy
+	links      []*testkit.Proxy
+	http, grpc string // the same in each of its lives
 }
 
 func deploy(t *testing.T, interval time.Duration) *deployment {
 	dir := t.TempDir()
-	d := &deployment{t: t, binary: filepath.Join(dir, "vitals")}
+	d := &deployment{t: t, interval: interval, binary: filepath.Join(dir, "vitals")}
 	if out, err := exec.Command("go", "build", "-o", d.binary, "../../cmd/vitals").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 
 	self, err := os.Executable()
 	testkit.Must(t, err)
-	addrs := freeAddrs(t, 6)
+	addrs := freeAddrs(t, 10)
 	d.addrs = addrs[:3]
+	nowhere := testkit.NewProxy(t).Addr()
 	for i, addr := range d.addrs {
+		var routes []string
+		for j := range d.addrs {
+			if j != i {
+				route := testkit.NewProxy(t, addrs[3+j])
+				routes, d.routes[i], d.routes[j] = append(routes, route.Addr()), append(d.routes[i], route), append(d.routes[j], route)
+			}
+		}
 		name := filepath.Join(dir, fmt.Sprint("n", i))
-		// Were the brokers advertised, a monitor would find its way round a cut.
+		// Were the brokers advertised, a monitor or a broker would find its way round a cut.
 		conf := fmt.Sprintf(`server_name: n%d, listen: %q, jetstream: {store_dir: %q}
-			cluster: {name: faults, listen: %q, no_advertise: true, routes: ["nats://%s"]}`,
-			i, addr, name, addrs[3+i], strings.Join(addrs[3:], `", "nats://`))
+			cluster: {name: faults, listen: %q, no_advertise: true, advertise: %q, routes: ["nats://%s"]}`,
+			i, addr, name, addrs[3+i], nowhere, strings.Join(routes, `", "nats://`))
 		testkit.Must(t, os.WriteFile(name+".conf", []byte(conf), 0o600))
 		d.brokers = append(d.brokers, launch(t, []string{brokerVariable + "=" + name + ".conf"}, self))
 	}
@@ -68,20 +79,20 @@ func deploy(t *testing.T, interval time.Duration) *deployment {
 	})
 
 	for i := range 2 {
-		m := &monitor{}
+		m := &monitor{http: addrs[6+i], grpc: addrs[8+i]}
 		var urls []string
 		for _, addr := range d.addrs {
 			link := testkit.NewProxy(t, addr)
 			m.links, urls = append(m.links, link), append(urls, link.Addr())
 		}
-		m.process = launch(t, nil, d.binary, "serve", "--http=127.0.0.1:0", "--nats="+strings.Join(urls, ","),
+		m.process = launch(t, nil, d.binary, "serve", "--http="+m.http, "--grpc="+m.grpc, "--nats="+strings.Join(urls, ","),
 			"--nats-store", "--nats-events", fmt.Sprint("--replica=m", i), fmt.Sprint("--heartbeat-interval=", interval))
 		t.Cleanup(func() {
 			if t.Failed() {
-				t.Logf("m%d:\n%s", i, regexp.MustCompile(`(?m)^.* msg=(joined|snapshot|timeout) .*\n`).ReplaceAllString(m.log.String(), ""))
+				t.Logf("m%d:\n%s", i, regexp.MustCompile(`(?m)^.* msg=(joined|snapshot|timeout|revived|goodbye) .*\n`).ReplaceAllString(m.log.String(), ""))
 			}
 		})
-		testkit.Eventually(t, "the monitor is ready", func() bool { return m.last(`msg=(ready)`) != "" })
+		m.awaitReady(1)
 		d.monitors = append(d.monitors, m)
 	}
 	return d
@@ -97,13 +108,30 @@ func (d *deployment) connect(addrs ...string) *nats.Conn {
 	return nc
 }
 
-// last returns the group of the last match of pattern in the monitor's log.
-func (m *monitor) last(pattern string) string {
-	matches := regexp.MustCompile(pattern).FindAllStringSubmatch(m.log.String(), -1)
-	if matches == nil {
-		return ""
-	}
-	return matches[len(matches)-1][1]
+func (m *monitor) lives() int { return strings.Count(m.log.String(), "msg=ready") }
+
+func (m *monitor) awaitReady(life int) {
+	testkit.Eventually(m.t, "the monitor is ready", func() bool { return m.lives() >= life })
+}
+
+// restart starts a monitor that has ended, and waits until it is ready.
+func (m *monitor) restart() {
+	life := m.lives() + 1
+	m.start()
+	m.awaitReady(life)
+}
+
+// unmonitoredBroker returns the index of a broker that no monitor is connected to.
+func (d *deployment) unmonitoredBroker() (broker int) {
+	testkit.Eventually(d.t, "a broker has no monitor", func() bool {
+		for broker = range d.brokers {
+			if !slices.ContainsFunc(d.monitors, func(m *monitor) bool { return m.links[broker].InUse() }) {
+				return true
+			}
+		}
+		return false
+	})
+	return broker
 }
 
 // leader returns the holder of the lease, or nil if the bucket does not answer.
@@ -142,7 +170,7 @@ func (d *deployment) storeLeader() (broker *process) {
 
 // table returns what vitals status says of a monitor.
 func (d *deployment) table(m *monitor) []engine.Stream {
-	cmd := exec.Command(d.binary, "status", "--json", "--server", m.last(`msg="serving HTTP" url=(\S+)`))
+	cmd := exec.Command(d.binary, "status", "--json", "--server", m.http)
 	cmd.Env = []string{}
 	out, err := cmd.Output()
 	testkit.Must(d.t, err)

@@ -3,8 +3,11 @@
 package faults
 
 import (
+	"fmt"
 	"os"
 	"regexp"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -30,24 +33,19 @@ var forms = map[string]form{
 type fault struct {
 	name    string
 	deposes bool
-	inject  func(d *deployment, leader *monitor) (repair func())
+	inject  func(d *deployment, f *fleet, leader *monitor) (repair func())
 }
 
 var faults = []fault{
-	{"kill -9 of the leader", true, func(d *deployment, leader *monitor) func() {
+	{"kill -9 of the leader", true, func(_ *deployment, _ *fleet, leader *monitor) func() {
 		leader.kill()
-		return func() {
-			lives := len(leader.log.String())
-			leader.start()
-			ready := regexp.MustCompile("msg=ready")
-			testkit.Eventually(d.t, "the monitor is back", func() bool { return ready.MatchString(leader.log.String()[lives:]) })
-		}
+		return leader.restart
 	}},
-	{"SIGSTOP of the leader", true, func(_ *deployment, leader *monitor) func() {
+	{"SIGSTOP of the leader", true, func(_ *deployment, _ *fleet, leader *monitor) func() {
 		leader.signal(syscall.SIGSTOP)
 		return func() { leader.signal(syscall.SIGCONT) }
 	}},
-	{"silent cut of the leader", true, func(_ *deployment, leader *monitor) func() {
+	{"silent cut of the leader", true, func(_ *deployment, _ *fleet, leader *monitor) func() {
 		for _, link := range leader.links {
 			link.Cut()
 		}
@@ -57,12 +55,48 @@ var faults = []fault{
 			}
 		}
 	}},
-	{"kill -9 of the broker that leads the bucket", false, func(d *deployment, _ *monitor) func() {
+	{"kill -9 of the broker that leads the bucket", false, func(d *deployment, _ *fleet, _ *monitor) func() {
 		broker := d.storeLeader()
 		broker.kill()
 		return func() {
 			broker.start()
 			d.storeLeader()
+		}
+	}},
+	{"rolling restart", false, func(d *deployment, _ *fleet, leader *monitor) func() {
+		leader.terminate()
+		return func() {
+			leader.restart()
+			other := d.monitors[1-slices.Index(d.monitors, leader)]
+			d.awaitHealth()
+			other.terminate()
+			other.restart()
+		}
+	}},
+	{"split route", false, func(d *deployment, f *fleet, _ *monitor) func() {
+		broker := d.unmonitoredBroker()
+		f.gatherOn(d.t, d.addrs[broker])
+		time.Sleep(d.interval + d.interval/2) // so that their beats have named the path
+		awaitRevivals := f.split(d.t, d.addrs[broker])
+		for _, route := range d.routes[broker] {
+			route.Cut()
+		}
+		return func() {
+			testkit.Eventually(d.t, "a mass silence names the broker", func() bool { return f.silent(fmt.Sprint("n", broker)) })
+			for _, route := range d.routes[broker] {
+				route.Drop() // old beats would revive workers that have died since
+				route.Heal()
+			}
+			awaitRevivals()
+			d.storeLeader()
+		}
+	}},
+	{"blocked stderr of both monitors", false, func(d *deployment, _ *fleet, _ *monitor) func() {
+		resumeA, resumeB := d.monitors[0].log.Stall(), d.monitors[1].log.Stall()
+		testkit.Must(d.t, d.js.Conn().Publish("vitals.beat.garbled", []byte("{"))) // draws a line
+		return func() {
+			resumeA()
+			resumeB()
 		}
 	}},
 }
@@ -78,10 +112,11 @@ func TestNoFalseOrMissedDeathUnderFaults(t *testing.T) {
 	}
 	timeout := 3 * form.interval
 	d := deploy(t, form.interval)
-	f := startFleet(d, form.interval, form.perSubject)
+	f := startFleet(d, form.perSubject)
 
 	for range form.rounds {
 		for _, fault := range faults {
+			d.awaitHealth()
 			var leader *monitor
 			testkit.Eventually(t, "there is a leader", func() bool { leader = d.leader(); return leader != nil })
 
@@ -89,7 +124,7 @@ func TestNoFalseOrMissedDeathUnderFaults(t *testing.T) {
 			victims := f.kill(20)
 			time.Sleep(timeout - form.interval/2)
 			victims = append(victims, f.kill(20)...)
-			repair := fault.inject(d, leader)
+			repair := fault.inject(d, f, leader)
 			began := time.Now()
 			if fault.deposes {
 				testkit.Eventually(t, "the follower takes over", func() bool { m := d.leader(); return m != nil && m != leader })
@@ -112,11 +147,16 @@ func TestNoFalseOrMissedDeathUnderFaults(t *testing.T) {
 	}
 	time.Sleep(timeout + form.interval)
 
-	got, deaths, repeats := f.outcome()
+	got, deaths, repeats, marked := f.outcome()
+	for id, events := range f.diedTwice() {
+		lines := regexp.MustCompile(`.* id=` + id + ` .*\n`)
+		t.Logf("%s died twice: %v\n%s", id, events, strings.Join(lines.FindAllString(d.monitors[0].log.String()+d.monitors[1].log.String(), -1), ""))
+	}
 	// A follower announces nothing, but its verdicts must be right too.
 	for _, m := range d.monitors {
-		for _, match := range regexp.MustCompile(`id=(\S+) (?:from=\w+ )?state=dead`).FindAllStringSubmatch(m.log.String(), -1) {
-			if !f.dead(match[1]) {
+		for _, match := range regexp.MustCompile(`id=(\S+) (?:from=\w+ )?state=dead.*`).FindAllStringSubmatch(m.log.String(), -1) {
+			if id := match[1]; !f.dead(id) && (!f.everSplitOff(id) || !strings.Contains(match[0], " mass=true")) {
+				t.Log("false:", match[0])
 				got.False++
 			}
 		}
@@ -130,6 +170,6 @@ func TestNoFalseOrMissedDeathUnderFaults(t *testing.T) {
 			return right == streams
 		})
 	}
-	t.Logf("%d streams, %d deaths, %d repeated under the same id: %+v", streams, deaths, repeats, got)
+	t.Logf("%d streams, %d deaths, %d repeated under the same id, %d marked behind a split: %+v", streams, deaths, repeats, marked, got)
 	testkit.Equal(t, got, outcome{})
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -43,12 +44,12 @@ type process struct {
 	args []string
 	env  []string
 	cmd  *exec.Cmd
-	log  testkit.Buffer
+	log  *testkit.Stderr
 }
 
 func launch(t *testing.T, env []string, args ...string) *process {
 	t.Helper()
-	p := &process{t: t, args: args, env: env}
+	p := &process{t: t, args: args, env: env, log: testkit.NewStderr(t)}
 	t.Cleanup(p.kill)
 	p.start()
 	return p
@@ -58,7 +59,7 @@ func (p *process) start() {
 	p.t.Helper()
 	cmd := exec.Command(p.args[0], p.args[1:]...)
 	// Env is never nil, so that the user's VITALS_* settings stay out.
-	cmd.Env, cmd.Stderr = append([]string{}, p.env...), &p.log
+	cmd.Env, cmd.Stderr = append([]string{}, p.env...), p.log.File
 	_, err := cmd.StdinPipe()
 	testkit.Must(p.t, err)
 	testkit.Must(p.t, cmd.Start())
@@ -72,6 +73,16 @@ func (p *process) kill() {
 		_ = p.cmd.Wait() // reports the kill
 		p.cmd = nil
 	}
+}
+
+// terminate sends SIGTERM, and requires a clean exit.
+func (p *process) terminate() {
+	p.t.Helper()
+	cmd := p.cmd
+	p.signal(syscall.SIGTERM)
+	defer time.AfterFunc(testkit.Patience, func() { _ = cmd.Process.Kill() }).Stop()
+	p.cmd = nil
+	testkit.Must(p.t, cmd.Wait())
 }
 
 func (p *process) signal(sig syscall.Signal) {

@@ -1,6 +1,7 @@
 package storecore_test
 
 import (
+	"flag"
 	"maps"
 	"sync"
 	"testing"
@@ -11,7 +12,13 @@ import (
 	"github.com/vitals/vitals/internal/storecore/storetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The suite mostly waits for the store's ticker, so more can run at once than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // A memory is a backend with small commits, so that most generations take several.
 type memory struct {

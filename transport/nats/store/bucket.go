@@ -269,9 +269,12 @@ func (b *bucket) message(e entry) *nats.Msg {
 }
 
 func (b *bucket) publish(msg *nats.Msg, fence jetstream.PublishOpt) (uint64, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), b.cfg.patience())
+	ctx, cancel := b.whileConnected()
 	defer cancel()
 	ack, err := b.js.PublishMsg(ctx, msg, fence, jetstream.WithRetryAttempts(0))
+	if errors.Is(err, context.Canceled) {
+		return 0, nats.ErrDisconnected
+	}
 	switch codeOf(err) {
 	case jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return 0, errLeaseChanged
@@ -284,6 +287,25 @@ func (b *bucket) publish(msg *nats.Msg, fence jetstream.PublishOpt) (uint64, err
 		return 0, explain(b.nc, err)
 	}
 	return ack.Sequence, nil
+}
+
+// whileConnected returns the context of one request. It is cancelled if the connection
+// breaks, since the client would go on waiting for an answer that has been lost.
+func (b *bucket) whileConnected() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.Background(), b.cfg.patience())
+	broken := b.nc.StatusChanged(nats.RECONNECTING)
+	if !b.nc.IsConnected() {
+		cancel()
+	}
+	go func() {
+		defer b.nc.RemoveStatusListener(broken)
+		select {
+		case <-broken:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
 }
 
 // currentLease asks the stream's leader, whose answer is never out of date. Only

@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) {
 	// These tests mostly wait for leases, so more can run at once than there are cores. A
 	// flag on the command line is parsed later, and overrules this.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
 	goleak.VerifyTestMain(m)

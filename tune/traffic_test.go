@@ -12,7 +12,7 @@ import (
 
 func TestTrafficIsWhatARealSenderPublishes(t *testing.T) {
 	const streams = 100
-	b := engine.Beat{ID: "w", Incarnation: 7, Progress: 300, Interval: 2 * sec, Labels: map[string]string{"owner": "payments"}}
+	b := engine.Beat{ID: "w", Path: "nats-1", Incarnation: 7, Progress: 300, Interval: 2 * sec, Labels: map[string]string{"owner": "payments"}}
 	traffic, err := tune.Measure(b, streams)
 	testkit.Must(t, err)
 	testkit.Equal(t, traffic.BeatsPerSecond, 50)

@@ -5,12 +5,10 @@ import (
 	"regexp"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/vitals/vitals/internal/testkit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 // A process is a command line that runs inside the test.
 type process struct {

@@ -52,6 +52,7 @@ func runSlowURL(t *testing.T, url string, delay time.Duration) string {
 }
 
 func TestRunReportsOverConnectionsThatAreSlowToOpen(t *testing.T) {
+	t.Parallel()
 	m := startRunMonitor(t, "", "--heartbeat-timeout-seconds=60")
 	brief, long := map[string]*runProcess{}, map[string]*runProcess{}
 	var inputs []io.Closer
@@ -64,7 +65,6 @@ func TestRunReportsOverConnectionsThatAreSlowToOpen(t *testing.T) {
 			long[id+"-long"].start()
 		}
 	}
-	t.Parallel()
 	for id := range long {
 		m.await(t, id, "alive")
 	}
@@ -106,9 +106,10 @@ func TestRunDoesNotWaitForAMonitorThatRefuses(t *testing.T) {
 }
 
 func TestRunIsNotHeldUpByTheSilentServersOfANATSCluster(t *testing.T) {
+	t.Parallel()
 	m := startRunMonitor(t, "")
 	to := fmt.Sprintf("nats://%s,nats://%s,%s", runSilentAddr(t), runSilentAddr(t), m.url("NATS"))
-	p := runScript(t, "--quiet --id=job --token="+runToken+" --to="+to, "exit 3").meanwhile()
+	p := runScript(t, "--quiet --id=job --token="+runToken+" --to="+to, "exit 3").start()
 	testkit.Equal(t, p.exits(3).stderr.String(), "")
 	m.await(t, "job", "dead")
 }

@@ -19,7 +19,7 @@ func TestAReadingIncludesChildrenThatHaveEnded(t *testing.T) {
 	after := read(self)
 
 	used := brief.ProcessState.UserTime() + brief.ProcessState.SystemTime()
-	testkit.Equal(t, after.cpu-before.cpu >= used-20*time.Millisecond, true) // each of the two is cut to a tick
+	testkit.Equal(t, after.cpu-before.cpu >= used-40*time.Millisecond, true) // each reading has four times, each cut to a tick
 	testkit.Equal(t, after.written-before.written >= 100000, true)
 	testkit.Equal(t, after.turnover != before.turnover, true)
 }

@@ -5,6 +5,7 @@ package kills
 import (
 	"encoding/json"
 	"errors"
+	"flag"
 	"io"
 	"log"
 	"net/http"
@@ -34,6 +35,7 @@ func TestMain(m *testing.M) {
 	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/vitals").CombinedOutput(); err != nil {
 		log.Panicf("%v\n%s", err, out)
 	}
+	_ = flag.Set("test.parallel", "6") // the tests mostly wait; this flag exists
 	m.Run()
 }
 

@@ -1,24 +1,16 @@
 package storecore_test
 
 import (
-	"flag"
 	"maps"
 	"sync"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/vitals/vitals/internal/storecore"
 	"github.com/vitals/vitals/internal/storecore/storetest"
+	"github.com/vitals/vitals/internal/testkit"
 )
 
-func TestMain(m *testing.M) {
-	// The suite mostly waits for the store's ticker, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 // A memory is a backend with small commits, so that most generations take several.
 type memory struct {

@@ -12,14 +12,13 @@ import (
 	"testing"
 
 	"go.etcd.io/bbolt"
-	"go.uber.org/goleak"
 
 	"github.com/vitals/vitals/internal/storecore"
 	"github.com/vitals/vitals/internal/storecore/storetest"
 	"github.com/vitals/vitals/internal/testkit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func open(t *testing.T, path string) *File {
 	t.Helper()

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.uber.org/goleak"
 
 	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
@@ -15,7 +14,7 @@ import (
 	vitalsnats "github.com/vitals/vitals/transport/nats"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 const sec = time.Second
 

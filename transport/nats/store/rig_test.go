@@ -1,7 +1,6 @@
 package store
 
 import (
-	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"go.uber.org/goleak"
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/storecore"
@@ -18,14 +16,7 @@ import (
 	"github.com/vitals/vitals/transport/nats/natstest"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait for leases, so more can run at once than there are cores. A
-	// flag on the command line is parsed later, and overrules this.
-	if err := flag.Set("test.parallel", "16"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestSuite(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) storetest.Place {

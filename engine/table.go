@@ -92,15 +92,24 @@ func (s *shard) locked(f func(*shard)) {
 }
 
 // pick returns copies of the records that keep picks. A nil keep picks none.
-func (s *shard) pick(keep func(*record) bool) (picked []record) {
+func (s *shard) pick(keep func(*record) bool) []record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var places []int32
+	size := 0
 	for i := 0; keep != nil && i < len(s.records); i++ {
 		if keep(&s.records[i]) {
-			picked = append(picked, s.records[i].clone())
+			places, size = append(places, int32(i)), size+len(s.records[i].body)
 		}
 	}
-	return slices.Clone(picked) // without the spare room that append leaves
+	picked, bodies := make([]record, len(places)), make(body, 0, size) // one allocation for all
+	for n, i := range places {
+		start := len(bodies)
+		bodies = append(bodies, s.records[i].body...)
+		picked[n] = s.records[i]
+		picked[n].body = slices.Clip(bodies[start:])
+	}
+	return picked
 }
 
 // visitDue visits every record whose alarm may be due by now, and some near it.
@@ -157,7 +166,7 @@ func (s *shard) add(r record) int {
 	pos := len(s.records)
 	if pos == cap(s.records) {
 		// Append would leave up to a quarter of the table's memory unused.
-		s.records = append(make([]record, 0, pos+pos/16+min(pos+1, blockSize)), s.records...)
+		s.records = append(make([]record, 0, pos+pos/8+min(pos+1, blockSize)), s.records...)
 	}
 	s.records = append(s.records, r)
 	s.index.add(s.records)

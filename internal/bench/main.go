@@ -14,15 +14,17 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"time"
 )
 
 var (
-	large  = flag.Int("streams", 1_000_000, "streams in the large table; the others scale with it")
-	rounds = flag.Int("rounds", 7, "rounds of each interleaved measure")
-	speed  = flag.Int("speed", 1, "divides the intervals of the parts that run in real time")
+	large   = flag.Int("streams", 1_000_000, "streams in the large table; the others scale with it")
+	rounds  = flag.Int("rounds", 7, "rounds of each interleaved measure")
+	profile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	speed   = flag.Int("speed", 1, "divides the intervals of the parts that run in real time")
 )
 
 var parts = []struct {
@@ -47,6 +49,10 @@ func main() {
 	flag.Parse()
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
 	fmt.Printf("%s %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+		defer pprof.StopCPUProfile()
+	}
 	ran := 0
 	for _, part := range parts {
 		if flag.NArg() == 0 && part.name != "soak" || slices.Contains(flag.Args(), part.name) {

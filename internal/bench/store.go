@@ -115,7 +115,7 @@ func putRate(eng *engine.Engine, clients int) float64 {
 				url := srv.URL + "/v1/streams/" + joining(rand.IntN(*large)).ID
 				req := must(http.NewRequest(http.MethodPut, url, strings.NewReader(fmt.Sprintf(`{"grace_ms":%d}`, 1e7+puts.Add(1)))))
 				req.Header.Set("Content-Type", "application/json")
-				resp := must(client.Do(req))
+				resp := must(client.Do(req)) //nolint:bodyclose // it is closed below, which must hides from the linter
 				answer := must(io.ReadAll(resp.Body))
 				if check(resp.Body.Close()); resp.StatusCode != http.StatusOK {
 					log.Panicf("%s: %s", resp.Status, answer)

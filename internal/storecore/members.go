@@ -39,7 +39,17 @@ var streamMembers = members[engine.Stream]{
 	flag("expected", func(s *engine.Stream) *bool { return &s.Expected }),
 	flag("mass", func(s *engine.Stream) *bool { return &s.Mass }),
 	flag("was_dead", func(s *engine.Stream) *bool { return &s.WasDead }),
-	labels("labels", func(s *engine.Stream) *map[string]string { return &s.Labels }),
+	flag("says_busy", func(s *engine.Stream) *bool { return &s.SaysBusy }),
+	flag("backs_off", func(s *engine.Stream) *bool { return &s.BacksOff }),
+	flag("stale", func(s *engine.Stream) *bool { return &s.Stale }),
+	flag("ended", func(s *engine.Stream) *bool { return &s.Ended }),
+	number("stalled_ms", time.Millisecond, func(s *engine.Stream) *time.Duration { return &s.Stalled }),
+	entries("labels", func(s *engine.Stream) *map[string]string { return &s.Labels }, func(v gjson.Result) (string, bool) {
+		return strings.Clone(v.Str), v.Type == gjson.String
+	}),
+	entries("gauges", func(s *engine.Stream) *map[string]float64 { return &s.Gauges }, func(v gjson.Result) (float64, bool) {
+		return v.Num, v.Type == gjson.Number
+	}),
 }
 
 var changeMembers = members[change]{
@@ -154,7 +164,7 @@ func cause[T any](name string, field func(*T) *engine.Cause) member[T] {
 	return newMember(name, field, write, func(v gjson.Result, c *engine.Cause) bool { return c.UnmarshalText([]byte(v.Str)) == nil })
 }
 
-func labels[T any](name string, field func(*T) *map[string]string) member[T] {
+func entries[T any, V string | float64](name string, field func(*T) *map[string]V, read func(gjson.Result) (V, bool)) member[T] {
 	return member[T]{
 		name: name,
 		move: func(json []byte, from *T) []byte {
@@ -164,9 +174,9 @@ func labels[T any](name string, field func(*T) *map[string]string) member[T] {
 			return json
 		},
 		read: func(into *T, object gjson.Result) bool {
-			m, ok := map[string]string{}, object.IsObject()
+			m, ok := map[string]V{}, object.IsObject()
 			object.ForEach(func(name, value gjson.Result) bool {
-				m[strings.Clone(name.Str)], ok = strings.Clone(value.Str), ok && value.Type == gjson.String
+				m[strings.Clone(name.Str)], ok = read(value)
 				return ok
 			})
 			*field(into) = m

@@ -25,6 +25,9 @@ const envelopeHeader = "Vitals-Relay"
 type envelope struct {
 	Origin string       `json:"origin"`
 	Source sourceTiming `json:"source"`
+	// Heard is when the beats arrived. It is zero if the monitor has just been paused, since
+	// they may then have lain in its sockets for any time.
+	Heard time.Time `json:"heard,omitzero"`
 	// Stores, where there are no partitions, names the fleet: the batch is for the
 	// monitors that share one of these.
 	Stores []string `json:"stores,omitempty"`
@@ -58,6 +61,9 @@ func (r *relay) Pass(from engine.SourceConfig, beats []engine.Beat, replies []en
 		return err
 	}
 	env := envelope{Origin: r.origin, Source: sourceTiming{from.Name, from.Interval, from.Timeout, from.StuckBeats}}
+	if !r.eng.Sight()[0].Blind {
+		env.Heard = r.eng.Config().Clock.Now()
+	}
 	if rt.partitions == 0 {
 		env.Stores = rt.stores
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -20,7 +21,8 @@ const maxRelayedSources = 256
 
 // take gives the engine a batch that another monitor has passed on.
 func (r *relay) take(msg *nats.Msg) {
-	source, err := r.sourceOf(msg)
+	var env envelope
+	source, err := r.sourceOf(msg, &env)
 	if err != nil && !errors.Is(err, engine.ErrClosed) {
 		err = fmt.Errorf("cannot take the beats that another monitor passed on: %w", err)
 		r.failure.Store(&err)
@@ -31,8 +33,7 @@ func (r *relay) take(msg *nats.Msg) {
 	}
 	var replies []transport.Reply
 	durable := map[int]string{} // the ids of goodbyes and pings, by their place among the replies
-	// The source counts and logs what it refuses.
-	_ = codec.Receive(source, "", msg.Data, func(b *engine.Beat, reply engine.Reply) {
+	hear := func(b *engine.Beat, reply engine.Reply) {
 		if msg.Reply == "" {
 			return
 		}
@@ -40,10 +41,31 @@ func (r *relay) take(msg *nats.Msg) {
 			durable[len(replies)] = b.ID
 		}
 		replies = append(replies, codec.ReplyTo(b, reply))
-	})
+	}
+	if err := codec.DecodeBatch(msg.Data, func(beats []engine.Beat) { r.judge(source, beats, env.Heard, hear) }); err != nil {
+		source.Refuse(err)
+	}
 	// A monitor that is shutting down leaves the answer to its replicas.
 	if replies != nil && !errors.Is(replies[len(replies)-1].Err, engine.ErrClosed) {
 		r.answer(msg, replies, durable)
+	}
+}
+
+// judge gives source the beats that another monitor heard at the given time. One that was
+// held up on its way, as in a monitor that was frozen, may be the last beat of a worker that
+// has since been reported dead. That revives nothing: a worker that lives will beat again.
+func (r *relay) judge(source *engine.Source, beats []engine.Beat, heard time.Time, hear func(*engine.Beat, engine.Reply)) {
+	if settings := r.eng.Config(); settings.Clock.Since(heard) <= settings.Interval {
+		codec.Answer(source, beats, codec.Scope(""), hear)
+		return
+	}
+	for i, b := range beats {
+		st, _ := r.eng.Stream(b.ID)
+		if st.State == engine.Dead && st.Cause == engine.CauseTimeout && st.Since.After(heard) && b.Seq != 0 && b.Incarnation == st.Incarnation && !b.Goodbye {
+			hear(&b, engine.Reply{Incarnation: b.Incarnation, Seq: b.Seq, State: st.State, WasDead: true})
+		} else {
+			codec.Answer(source, beats[i:i+1], codec.Scope(""), hear)
+		}
 	}
 }
 
@@ -83,14 +105,14 @@ func (r *relay) answer(msg *nats.Msg, replies []transport.Reply, durable map[int
 	}
 }
 
-// sourceOf returns the source for the beats in msg, or nil if they are not for this monitor.
-func (r *relay) sourceOf(msg *nats.Msg) (*engine.Source, error) {
+// sourceOf reads the envelope of msg, and returns the source for its beats, or nil if they
+// are not for this monitor.
+func (r *relay) sourceOf(msg *nats.Msg, env *envelope) (*engine.Source, error) {
 	rt := r.route.Load()
 	if rt == nil || len(msg.Data) == 0 {
 		return nil, nil
 	}
-	var env envelope
-	if err := json.Unmarshal([]byte(msg.Header.Get(envelopeHeader)), &env); err != nil {
+	if err := json.Unmarshal([]byte(msg.Header.Get(envelopeHeader)), env); err != nil {
 		r.warn("vitals: ignored a message that is not from a monitor", fmt.Errorf("on %s: %w", msg.Subject, err))
 		return nil, nil
 	}

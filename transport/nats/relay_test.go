@@ -105,6 +105,24 @@ func TestABeatReachesEachReplicaOnceUnderItsSourcesTiming(t *testing.T) {
 	}
 }
 
+func TestABeatThatLayInAFrozenReplicaRevivesNobody(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t)
+	a, b := newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{}), newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{})
+	testkit.Must(t, a.http.Observe(engine.Beat{ID: "w", Incarnation: 1, Seq: 1}))
+	b.want("w joined")
+	b.clk.Advance(time.Minute)
+	b.want("w timeout")
+
+	a.clk.Pause(time.Minute)
+	testkit.Must(t, a.http.Observe(engine.Beat{ID: "w", Incarnation: 1, Seq: 2}))
+	b.want()
+
+	a.clk.Advance(6 * sec)
+	testkit.Must(t, a.http.Observe(engine.Beat{ID: "w", Incarnation: 1, Seq: 3}))
+	b.want("w revived")
+}
+
 // A laggard is a link on which all that the server sends comes late.
 type laggard struct{ net.Conn }
 

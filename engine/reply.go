@@ -75,8 +75,9 @@ func (r *record) addCancel(c Cancellation) bool {
 		return false
 	}
 	r.dropCancel(c.Incarnation)
-	list := r.detail.cancels
-	r.detail.cancels = append(list[max(0, len(list)-maxRivals):], c)
+	d := r.detail
+	d.cancels = append(d.cancels, c)
+	d.cancels = d.cancels[max(0, len(d.cancels)-maxRivals-1):]
 	return true
 }
 

@@ -85,10 +85,10 @@ func errorNews(news []change, had *runDetail, r *record) []change {
 	if had.failed {
 		old = "" // that was the end of an earlier run
 	}
-	switch err := r.details().err; {
-	case err == old:
+	switch r.details().err {
+	case old:
 		return news
-	case err == "":
+	case "":
 		return append(news, change{cause: CauseCleared, reason: fmt.Sprintf("the error %q is over", old)})
 	}
 	return append(news, change{cause: CauseError})

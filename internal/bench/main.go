@@ -63,7 +63,7 @@ func main() {
 		}
 	}
 	if ran < flag.NArg() {
-		log.Fatalf("not all of %v are parts", flag.Args())
+		log.Panicf("not all of %v are parts", flag.Args())
 	}
 }
 

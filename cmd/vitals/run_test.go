@@ -140,8 +140,8 @@ func runPipe(t *testing.T) (r, w *os.File) {
 	return r, w
 }
 
+// It is not parallel, since each of its thousands of reads would wait behind the other tests.
 func TestRunPassesHugeBinaryStreamsInConstantMemory(t *testing.T) {
-	t.Parallel()
 	peak := func(size int64) int64 {
 		sent, got := sha256.New(), sha256.New()
 		p := runScript(t, "--heartbeat-interval=0.01", `cat; cat /proc/$PPID/status >&2; exit 0`)

@@ -79,7 +79,7 @@ func stallNews(news []change, had []Stall, r *record, newRun bool) []change {
 	return news
 }
 
-// errorNews adds an event if the error of r, which is beating, differs from the one it had.
+// errorNews adds an event if the error of r, which has not failed, differs from the one it had.
 func errorNews(news []change, had *runDetail, r *record) []change {
 	old := had.err
 	if had.failed {

@@ -55,6 +55,8 @@ func (u *rules) observe(r *record, b *Beat, rd *reading, m moment) (news []chang
 		news = stallNews(news, was.stalls, r, r.incarnation != incarnation)
 		news = errorNews(news, &was.runDetail, r)
 		news = u.endedTrouble(news, r, m)
+	} else if r.state == Left {
+		news = errorNews(news, &was.runDetail, r)
 	}
 	return acknowledge(news, r, b), true
 }

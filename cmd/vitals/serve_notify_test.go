@@ -129,7 +129,7 @@ func TestNoticesWaitThroughARestart(t *testing.T) {
 	after := startServe(t, flags...)
 	p.await("a failed", "b error")
 	beatTo(t, after, engine.Beat{ID: "b", Goodbye: true})
-	p.await("a failed", "b error", "b goodbye")
+	p.await("a failed", "b error", "b cleared")
 	testkit.Equal(t, after.stop(), 0)
 
 	written := before.stderr.String() + after.stderr.String()

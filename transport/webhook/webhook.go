@@ -67,6 +67,9 @@ func (h *hook) wants(ev engine.Event) bool {
 	}
 	was, is := h.fleet.see(&ev)
 	ends := ev.Cause == engine.CauseCleared || was != 0 && (is == 0 || ev.To != 0)
+	if was == engine.CauseError && ev.To == engine.Left {
+		return false // a cleared event follows, which needs no memory of the error
+	}
 	switch {
 	case st.Muted, ev.Evicted, ev.To == engine.Dead && st.Mass && !h.mass.untold:
 		delete(h.damper, st.ID)

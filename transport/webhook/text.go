@@ -99,7 +99,7 @@ func verdict(ev *engine.Event) string {
 	switch {
 	case ev.Cause == engine.CauseForgotten:
 		words = "has been forgotten"
-	case ev.To == engine.Left:
+	case ev.Stream.State == engine.Left:
 		words = "has ended cleanly"
 	case ev.To == engine.Pending:
 		words = "is expected again"

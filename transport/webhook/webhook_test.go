@@ -74,7 +74,7 @@ func TestTroubleAndItsEndArePostedAndNothingElse(t *testing.T) {
 		"an error that a goodbye ends": {func(r *rig) {
 			r.beat(engine.Beat{ID: "a", Error: "x"})
 			r.beat(engine.Beat{ID: "a", Goodbye: true})
-		}, []string{"`a` reports an error (error)", "`a` has ended cleanly (goodbye)"}},
+		}, []string{"`a` reports an error (error)", "`a` has ended cleanly (cleared)"}},
 		"a failure that is forgotten": {func(r *rig) {
 			r.fail("a")
 			r.eng.Forget("a")

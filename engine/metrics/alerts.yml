@@ -14,25 +14,32 @@ groups:
       - record: vitals:streams:unmuted
         expr: vitals_streams - vitals_muted_streams
 
-      # About new deaths, so that an old one that nobody has cleared hides none. A mute
-      # that ends on a dead worker is one. A rise in the dead shows one that a monitor
+      # It lasts a little longer than its deaths. Muted deaths are not counted, so a
+      # silence of muted workers alone is left out.
+      - record: vitals:mass_silences:recent
+        expr: |
+          sum without (cause) (max_over_time(vitals:troubles:recent{cause="mass_silence"}[90s]))
+          and ignoring (cause) max_over_time(vitals:troubles:recent{cause="timeout"}[90s])
+
+      # About new deaths, so that an old one that nobody has cleared hides none. A rise
+      # in the dead shows a mute that ends on a dead worker, and a death that a monitor
       # counted just before it was restarted.
       - alert: VitalsStreamDied
         expr: |
           (
             vitals:streams:unmuted{state="dead"} > 0
-              and ignoring (state, cause) vitals:troubles:recent{cause=~"timeout|failed|unmuted"}
+              and ignoring (state, cause) vitals:troubles:recent{cause=~"timeout|failed"}
             or vitals:streams:unmuted{state="dead"} > min_over_time(vitals:streams:unmuted{state="dead"}[5m])
           )
-          unless ignoring (state, cause) max_over_time(vitals:troubles:recent{cause="mass_silence"}[90s])
+          unless ignoring (state) vitals:mass_silences:recent
         labels:
           severity: critical
         annotations:
           summary: "A worker has died on {{ $labels.instance }}"
 
-      # In place of VitalsStreamDied, and a little longer, to outlast its deaths.
+      # In place of VitalsStreamDied.
       - alert: VitalsMassSilence
-        expr: sum without (cause) (max_over_time(vitals:troubles:recent{cause="mass_silence"}[90s]))
+        expr: vitals:mass_silences:recent
         labels:
           severity: critical
         annotations:

@@ -117,6 +117,23 @@ tests:
           - {labels: '{alertname="VitalsMassSilence"}', value: 1}
           - {labels: '{alertname="VitalsStreamsStillDead"}', value: 1}
 
+  - name: a silence of muted workers does not page, nor does the end of a mute on a live one
+    interval: 1m
+    input_series:
+      - *scraped
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="mass_silence"}'
+        values: 0 0 1x10
+      - series: 'vitals_troubles_total{job="v",instance="m",cause="unmuted"}'
+        values: 0 0 1x10
+      - series: 'vitals_streams{job="v",instance="m",state="dead"}'
+        values: 1 1 4x10
+      - series: 'vitals_muted_streams{job="v",instance="m",state="dead"}'
+        values: 0 0 3x10
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples: []
+
   - name: stuck for a minute
     interval: 1m
     input_series:

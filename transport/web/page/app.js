@@ -62,7 +62,7 @@ function draw() {
     showMonitor(stats);
     showTitle(view.id ? [`${view.id} ${worker.stream?.state ?? ""}`.trim()] : headlines(stats));
   }
-  showContact({ failure, feedLost, stats });
+  showContact({ failure, feedLost, stats: (!view.id && board.list?.stats) || stats });
 }
 
 // go shows another view. Typing on replaces the entry that typing made.

@@ -2,12 +2,15 @@
 
 const banner = (tone, headline, text, detail) => el("p", { class: `banner ${tone}` }, el("b", {}, headline), ` ${text}`, note(detail));
 
+// A store that hangs has no error, only a lag that grows.
+const failing = (store) => store.error || store.lag_ns > 60e9;
+
 function showMonitor({ sources, stores }) {
   patch($("monitor"),
     ...sources.filter((s) => s.blind).map((s) =>
       banner("stuck", s.source === "engine" ? "The monitor is blind." : `The monitor is blind on ${s.source}.`,
         "Deaths are held back until it hears again.", s.reason)),
-    ...stores.filter((s) => s.error).map((s) =>
+    ...stores.filter(failing).map((s) =>
       banner("dead", `The store ${s.name} is failing.`, "Verdicts go on, but a restart would lose the latest changes.", s.error)));
 }
 
@@ -19,7 +22,7 @@ function showFaults(faults) {
 function headlines({ sources, stores, streams }) {
   return [
     sources.some((s) => s.blind) && "blind",
-    stores.some((s) => s.error) && "store failing",
+    stores.some(failing) && "store failing",
     ...["dead", "stuck"].map((state) => streams[state] && `${number.format(streams[state])} ${state}`),
   ].filter(Boolean);
 }

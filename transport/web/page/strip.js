@@ -12,7 +12,7 @@ function spansOf(s, changes, now) {
   };
   for (const change of changes) enter(change.stream.state, change.time);
   if (!spans.length || Date.parse(s.since) >= Date.parse(spans.at(-1).time)) enter(s.state, s.since);
-  if (s.stale) enter("stale", Date.parse(s.last_beat) > Date.parse(spans.at(-1).time) ? s.last_beat : spans.at(-1).time);
+  if (s.stale && s.state !== "dead") enter("stale", Date.parse(s.last_beat) > Date.parse(spans.at(-1).time) ? s.last_beat : spans.at(-1).time);
   return spans.map((span) => ({ ...span, length: Math.max(span.end - Date.parse(span.time), 0) }));
 }
 

@@ -16,7 +16,8 @@ type Schedule interface {
 }
 
 // A Policy is what the host has said of a stream through [Engine.Expect]. No beat
-// changes it. A field that was not given is zero.
+// changes it, though a ping gives a daily Interval to a stream that has no interval
+// or schedule. A field that was not given is zero.
 type Policy struct {
 	Interval time.Duration `json:"-"`
 	Grace    time.Duration `json:"-"`

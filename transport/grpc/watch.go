@@ -20,7 +20,8 @@ import (
 
 // Watch yields a monitor's ledger until ctx ends: a snapshot, unless req names a
 // place that the ledger still holds, and then each change. A snapshot comes whole,
-// in one frame, and replaces all that was known.
+// in one frame, and replaces all that was known. After a restart of the monitor, the
+// changes since then come before it.
 //
 // When the link fails, Watch yields an error that matches
 // [transport.ErrDisconnected] and, if the loop goes on, resumes with no gap and no

@@ -48,7 +48,8 @@ type Snapshot struct {
 // Feed yields eng's ledger until ctx ends or eng is closed, in runs of frames that
 // are ready together. It starts with a snapshot unless req names a place that the
 // ledger holds, and sends another whenever its reader has fallen behind the ledger.
-// The bad news that a snapshot would hide comes before it, as events.
+// The bad news that a snapshot would hide comes before it, as events. So do all of
+// this engine's events, if the place is in an earlier engine's ledger.
 func Feed(ctx context.Context, eng *engine.Engine, req WatchRequest) iter.Seq[[]Frame] {
 	return func(yield func([]Frame) bool) {
 		r := eng.NewReader(engine.ReaderConfig{Cursor: req.Cursor, SinceRev: req.SinceRev, OmitStreams: req.OmitStreams})

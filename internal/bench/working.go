@@ -98,22 +98,29 @@ func workingJSON(src *engine.Source) lap {
 }
 
 // working is the main measure: beats with labels, and with gauges and an activity that change.
+// The peers run at a tenth of the size, since collecting their millions of maps takes minutes.
 func working() {
-	for _, n := range []int{*large / 100, *large} {
-		var open closers
-		l := newLoad(n)
-		rows := []row{l.fill(floor.name, func() lap { return open.monitor(floor).lap })}
-		for _, c := range []contender{vitals, scan, afterFunc, otterV2, ttlCache} {
-			rows = append(rows, l.fill(c.name, func() lap { return open.monitor(c).working(shared) }))
-		}
-		l.compare(append(rows,
-			l.fill("vitals, labels of its own", func() lap { return open.monitor(vitals).working(uniqueLabels) }),
-			l.fill("vitals, activities never repeat", func() lap { return open.monitor(vitals).working(freshActivity) }),
-			l.fill("vitals, batches of 100", func() lap { return workingBatches(open.source()) }),
-			l.fill("vitals, from JSON", func() lap { return workingJSON(open.source()) }),
-		))
-		open.close()
+	var open closers
+	l := newLoad(*large / 10)
+	l.laps = 2
+	rows := []row{l.fill(floor.name, func() lap { return open.monitor(floor).lap })}
+	for _, c := range []contender{vitals, scan, afterFunc, otterV2, ttlCache} {
+		rows = append(rows, l.fill(c.name, func() lap { return open.monitor(c).working(shared) }))
 	}
+	l.compare(append(rows,
+		l.fill("vitals, labels of its own", func() lap { return open.monitor(vitals).working(uniqueLabels) }),
+		l.fill("vitals, activities never repeat", func() lap { return open.monitor(vitals).working(freshActivity) }),
+	))
+	open.close()
+
+	open, l = nil, newLoad(*large)
+	l.compare([]row{
+		l.fill(floor.name, func() lap { return open.monitor(floor).lap }),
+		l.fill(vitals.name, func() lap { return open.monitor(vitals).working(shared) }),
+		l.fill("vitals, batches of 100", func() lap { return workingBatches(open.source()) }),
+		l.fill("vitals, from JSON", func() lap { return workingJSON(open.source()) }),
+	})
+	open.close()
 }
 
 // small measures an engine with a hundred streams, at the default settings.

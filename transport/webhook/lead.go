@@ -20,7 +20,7 @@ func (h *hook) lead(ctx context.Context, keep func(id string) bool) {
 	mass, leave := h.fleet.join(keep)
 	if mass {
 		h.mu.Lock()
-		h.mass.lifting = true // revivals may be waiting in the store
+		h.mass.lifting = max(h.mass.lifting, 1) // revivals may be waiting in the store
 		h.mu.Unlock()
 	}
 	var wg sync.WaitGroup

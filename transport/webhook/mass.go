@@ -14,8 +14,9 @@ type massSilence struct {
 	told []string
 	// untold says that the latest was not posted, so its deaths must be.
 	untold bool
-	// lifting says that some of its dead may have come back since the rest were named.
-	lifting bool
+	// lifting is the revision of the latest event that may be the return of one of its
+	// dead. It is zero once that has been posted, with the names of the rest.
+	lifting uint64
 }
 
 // tellMassSilence posts a mass silence, unless it has been posted or none of its
@@ -73,8 +74,10 @@ func (h *hook) noteStragglers(m *message, events []storecore.Event) {
 		return
 	}
 	h.mu.Lock()
-	lifting := h.mass.lifting
-	h.mass.lifting = false
+	lifting := h.mass.lifting != 0
+	if events[len(events)-1].Rev >= h.mass.lifting { // or else more returns wait for a later message
+		h.mass.lifting = 0
+	}
 	h.mu.Unlock()
 	if !lifting {
 		return

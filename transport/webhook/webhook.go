@@ -77,6 +77,8 @@ func (h *hook) wants(ev engine.Event) bool {
 	case ev.Cause == engine.CauseRestored, !ev.Trouble() && !ends:
 		return false
 	}
-	h.mass.lifting = h.mass.lifting || was == engine.CauseMassSilence && is != was
+	if was == engine.CauseMassSilence && is != was {
+		h.mass.lifting = ev.Rev
+	}
 	return h.damper.admit(ev, time.Now())
 }

@@ -88,7 +88,7 @@ func TestServeOpensTheReleasesDirectoryOnceThatHasStopped(t *testing.T) {
 	testkit.Contains(t, finish(t, serveArgs(t, "--data-dir="+dir)...).stderr.String(), "another vitals serve is using")
 	testkit.Must(t, release.Close())
 
-	monitor := startServe(t, "--data-dir="+dir)
+	monitor := startServe(t, "--data-dir="+dir, "--keep-dead=36500d") // the fixture gets older every day
 	monitor.logged("file=vitals.db streams=24")
 	got, err := release.TryLock()
 	testkit.Must(t, err)

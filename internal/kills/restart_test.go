@@ -91,7 +91,7 @@ func TestKillsDuringAMigrationLoseNothing(t *testing.T) {
 
 	// Each life gets a little further, until one finds nothing to convert.
 	for life := time.Duration(0); ; life += time.Millisecond + life/4 {
-		m := launch(t, "", dir)
+		m := launch(t, "", dir, "--keep-dead=36500d", "--keep-left=36500d") // the fixture gets older every day
 		testkit.Eventually(t, "the store is opening", func() bool {
 			return strings.Contains(m.log.String(), "converting") || strings.Contains(m.log.String(), "msg=ready")
 		})

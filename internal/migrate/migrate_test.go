@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/vitals/vitals/clocktest"
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/engine/filestore"
 	"github.com/vitals/vitals/internal/storecore"
@@ -62,9 +63,10 @@ func filesOf(t *testing.T, dir string) map[string]string {
 }
 
 // open returns an engine with a file's streams, and the events that its store announces.
+// Its clock stands still, or it would soon forget the streams that ended long ago.
 func open(t *testing.T, path string) (*engine.Engine, <-chan filestore.Event) {
 	t.Helper()
-	eng, events := testkit.Engine(t, engine.Config{}), make(chan filestore.Event, 100)
+	eng, events := testkit.Engine(t, engine.Config{Clock: clocktest.New()}), make(chan filestore.Event, 100)
 	st, err := filestore.Open(t.Context(), path, eng, filestore.Config{Announce: func(_ context.Context, list []filestore.Event) error {
 		for _, ev := range list {
 			if ev.Stream.ID != "" {

@@ -19,15 +19,13 @@ func DecodeBatch(message []byte, take func([]engine.Beat)) error {
 	beats := runs.Get().(*run)
 	defer runs.Put(beats)
 	s := scanner{data: message, copied: string(message)}
-	for n := len(beats); n == len(beats); {
-		for n = 0; n < len(beats) && s.next(&beats[n]); {
-			n++
-		}
-		if n > 0 {
+	at := 0
+	for n := 0; at < len(message); {
+		if n, at = s.fill(beats[:], at); n > 0 {
 			take(beats[:n])
 		}
 	}
-	if s.broken {
+	if at == invalid {
 		return fmt.Errorf("%w: the batch is not valid protobuf", engine.ErrMalformed)
 	}
 	return nil

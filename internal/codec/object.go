@@ -31,21 +31,50 @@ func (o *object) read(doc Value, b *engine.Beat) (valid bool) {
 		o.err = fmt.Errorf("%w: a beat must be a JSON object; got %.32q", engine.ErrMalformed, doc)
 		return true
 	}
-	valid = doc.check(func(name string, v Value) {
-		switch {
-		case name == "beats" && (v.isList() || v.IsNull()):
-			o.beats = v
-		case !v.IsNull():
-			o.fields++
-			if err := o.set(name, v); err != nil && o.err == nil {
-				o.err = BadField(name, v, err)
-			}
-		}
-	})
+	valid = skipItems(doc, 0, 1, func(name string, i int) int { return o.readField(name, doc, i) }) == len(doc)
 	if o.beats != "" && o.fields > 0 && o.beats[skipSpace(o.beats, 1)] == '{' {
 		o.err = fmt.Errorf(`%w: it has both "beats" and the fields of one beat: put those in each beat`, engine.ErrMalformed)
 	}
 	return valid
+}
+
+// readField reads the value that starts at doc[i], and returns its end.
+func (o *object) readField(name string, doc Value, i int) (end int) {
+	var omitted error
+	switch b, null := o.beat, at(doc, i) == 'n'; {
+	case name == "labels" && !null:
+		o.fields++
+		b.Labels, end, omitted = refill(b.Labels, doc, i, AsText)
+	case name == "gauges" && !null:
+		o.fields++
+		b.Gauges, end, omitted = refill(b.Gauges, doc, i, asGauge)
+	default:
+		if end = skipValue(doc, i, 1); end != invalid {
+			o.take(name, doc[i:end])
+		}
+	}
+	if omitted != nil && end != invalid {
+		o.omit(name, doc[i:end], omitted)
+	}
+	return end
+}
+
+func (o *object) take(name string, v Value) {
+	switch {
+	case name == "beats" && (v.isList() || v.IsNull()):
+		o.beats = v
+	case !v.IsNull():
+		o.fields++
+		if err := o.set(name, v); err != nil && o.err == nil {
+			o.err = BadField(name, v, err)
+		}
+	}
+}
+
+func (o *object) omit(name string, v Value, err error) {
+	if o.beat.Omitted == nil {
+		o.beat.Omitted = BadField(name, v, err)
+	}
 }
 
 // BadField returns the error for a field whose value is not what was wanted.
@@ -77,8 +106,8 @@ func (o *object) set(name string, v Value) (err error) {
 	case "error":
 		b.Error = asError(v)
 	default:
-		if err := o.setReading(name, v); err != nil && b.Omitted == nil {
-			b.Omitted = BadField(name, v, err)
+		if err := o.setReading(name, v); err != nil {
+			o.omit(name, v, err)
 		}
 	}
 	return err
@@ -89,10 +118,6 @@ func (o *object) setReading(name string, v Value) (err error) {
 	switch b := o.beat; name {
 	case "current_activity", "currentActivity":
 		b.Activity, err = AsText(v)
-	case "labels":
-		b.Labels, err = refill(b.Labels, v, AsText)
-	case "gauges":
-		b.Gauges, err = refill(b.Gauges, v, asGauge)
 	case "busy":
 		b.Busy, err = asBool(v)
 	case "path":

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"encoding/binary"
 	"math"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -8,98 +9,119 @@ import (
 	"github.com/vitals/vitals/engine"
 )
 
-// A scanner reads a batch.
+// A scanner reads a batch. Each of its methods is given where a field or message starts
+// and where the message ends. It returns where it stopped, or invalid.
 type scanner struct {
 	data   []byte
 	copied string // of data, once, for all its strings to share
-	pos    int
-	broken bool
-
-	// The field last scanned. If it is delimited, it is data[start:pos].
-	tag, number uint64
-	start       int
 }
 
-// next reads the next beat into b, reusing its maps. When it reports false, the batch
-// has ended or is broken.
-func (s *scanner) next(b *engine.Beat) bool {
-	for s.scan(len(s.data)) {
-		if s.tag == tagBeat {
-			reset(b)
-			for end := s.enter(); s.scan(end); {
-				s.fill(b)
+// fill reads beats into room, reusing their maps, until it is full or the batch has ended.
+func (s *scanner) fill(room []engine.Beat, at int) (n, next int) {
+	for at < len(s.data) && n < len(room) {
+		tag, size, end := s.field(at, len(s.data))
+		if at = end; tag == tagBeat {
+			if s.beat(&room[n], end-int(size), end) == invalid {
+				return n, invalid
 			}
-			return !s.broken
+			n++
 		}
 	}
-	return false
+	return n, at
 }
 
-func (s *scanner) fill(b *engine.Beat) {
-	switch s.tag {
-	case tagID:
-		b.ID = s.text()
-	case tagIncarnation:
-		b.Incarnation = s.number
-	case tagSeq:
-		b.Seq = s.number
-	case tagInterval:
-		b.Interval = fromMillis(s.number)
-	case tagProgress:
-		b.Progress = s.number
-	case tagActivity:
-		b.Activity = s.text()
-	case tagIdle:
-		b.Idle = s.number != 0
-	case tagWaiting:
-		b.Waiting = s.number != 0
-	case tagStalled:
-		b.Stalled = fromMillis(s.number)
-	case tagGoodbye:
-		b.Goodbye = s.number != 0
-	case tagError:
-		b.Error = s.text()
-	case tagLabel:
-		name, text, _ := s.entry()
-		put(&b.Labels, name, text)
-	case tagGauge:
-		name, _, reading := s.entry()
-		put(&b.Gauges, name, reading)
-	case tagBusy:
-		b.Busy = s.number != 0
-	case tagPath:
-		b.Path = s.text()
-	case tagStall:
-		b.Stalls = addStall(b.Stalls, s.stall())
-	case tagReplies:
-		b.Replies = s.number != 0
-	case tagCancelled:
-		b.Cancelled = s.number
-	case tagStarted:
-		b.Started = s.number != 0
-	case tagBacksOff:
-		b.BacksOff = s.number != 0
-	case tagPing:
-		b.Ping = s.number != 0
+func (s *scanner) beat(b *engine.Beat, at, end int) int {
+	reset(b)
+	for at < end {
+		tag, n, next := s.field(at, end)
+		switch at = next; tag {
+		case tagID:
+			b.ID = s.text(n, next)
+		case tagIncarnation:
+			b.Incarnation = n
+		case tagSeq:
+			b.Seq = n
+		case tagInterval:
+			b.Interval = fromMillis(n)
+		case tagProgress:
+			b.Progress = n
+		case tagActivity:
+			b.Activity = s.text(n, next)
+		case tagIdle:
+			b.Idle = n != 0
+		case tagWaiting:
+			b.Waiting = n != 0
+		case tagStalled:
+			b.Stalled = fromMillis(n)
+		case tagGoodbye:
+			b.Goodbye = n != 0
+		case tagError:
+			b.Error = s.text(n, next)
+		case tagLabel, tagGauge:
+			at = s.entry(b, tag, next-int(n), next)
+		case tagBusy:
+			b.Busy = n != 0
+		case tagPath:
+			b.Path = s.text(n, next)
+		case tagStall:
+			at = s.stall(b, next-int(n), next)
+		case tagReplies:
+			b.Replies = n != 0
+		case tagCancelled:
+			b.Cancelled = n
+		case tagStarted:
+			b.Started = n != 0
+		case tagBacksOff:
+			b.BacksOff = n != 0
+		case tagPing:
+			b.Ping = n != 0
+		}
 	}
+	return at
 }
 
-func (s *scanner) stall() (st engine.Stall) {
-	for end := s.enter(); s.scan(end); {
-		switch s.tag {
+func (s *scanner) stall(b *engine.Beat, at, end int) int {
+	var st engine.Stall
+	for at < end {
+		tag, n, next := s.field(at, end)
+		switch at = next; tag {
 		case tagStallTask:
-			st.Task = s.number
+			st.Task = n
 		case tagStallActivity:
-			st.Activity = s.text()
+			st.Activity = s.text(n, next)
 		case tagStallFor:
-			st.For = fromMillis(s.number)
+			st.For = fromMillis(n)
 		case tagStallStack:
-			st.Stack = s.text()
+			st.Stack = s.text(n, next)
 		case tagStallGivenUp:
-			st.GivenUp = s.number != 0
+			st.GivenUp = n != 0
 		}
 	}
-	return st
+	b.Stalls = addStall(b.Stalls, st)
+	return at
+}
+
+// entry reads a label or a gauge.
+func (s *scanner) entry(b *engine.Beat, kind uint64, at, end int) int {
+	var name, text string
+	var reading uint64
+	for at < end {
+		tag, n, next := s.field(at, end)
+		switch at = next; tag {
+		case tagName:
+			name = s.text(n, next)
+		case tagText:
+			text = s.text(n, next)
+		case tagReading:
+			reading = n
+		}
+	}
+	if kind == tagLabel {
+		put(&b.Labels, name, text)
+	} else {
+		put(&b.Gauges, name, math.Float64frombits(reading))
+	}
+	return at
 }
 
 func put[V string | float64](m *map[string]V, name string, value V) {
@@ -109,62 +131,46 @@ func put[V string | float64](m *map[string]V, name string, value V) {
 	(*m)[name] = value
 }
 
-func (s *scanner) entry() (name, text string, reading float64) {
-	for end := s.enter(); s.scan(end); {
-		switch s.tag {
-		case tagName:
-			name = s.text()
-		case tagText:
-			text = s.text()
-		case tagReading:
-			reading = math.Float64frombits(s.number)
+func (s *scanner) text(size uint64, end int) string { return s.copied[end-int(size) : end] }
+
+// field reads one field. N is its value or, if it is delimited, its size. A field that
+// is damaged has tag zero.
+func (s *scanner) field(at, end int) (tag, n uint64, next int) {
+	// Nearly every field has a tag of one byte, and a value or size of one byte.
+	if data := s.data; at+1 < end && data[at] < 0x80 {
+		tag, n = uint64(data[at]), uint64(data[at+1])
+		switch kind := tag & 7; {
+		case kind == delimited && n < 0x80 && at+2+int(n) <= end:
+			return tag, n, at + 2 + int(n)
+		case kind == varint && n < 0x80:
+			return tag, n, at + 2
+		case kind == fixed64 && at+9 <= end:
+			return tag, binary.LittleEndian.Uint64(data[at+1:]), at + 9
 		}
 	}
-	return name, text, reading
+	return s.anyField(at, end)
 }
 
-func (s *scanner) text() string { return s.copied[s.start:s.pos] }
-
-// enter steps into the field last scanned, and returns its end.
-func (s *scanner) enter() (end int) {
-	s.pos, end = s.start, s.pos
-	return end
-}
-
-// scan reads one field, unless it has come to end.
-func (s *scanner) scan(end int) bool {
-	if s.broken || s.pos == end {
-		return false
+func (s *scanner) anyField(at, end int) (tag, n uint64, next int) {
+	tag, size := protowire.ConsumeVarint(s.data[at:end])
+	if size < 0 {
+		return 0, 0, invalid
 	}
-	// Nearly every field starts with a tag of one byte and a number or length of one byte.
-	if rest := s.data[s.pos:end]; len(rest) >= 2 && rest[0]|rest[1] < 0x80 {
-		s.tag, s.number, s.start = uint64(rest[0]), uint64(rest[1]), s.pos+2
-		switch s.tag & 7 {
-		case varint:
-			s.pos = s.start
-			return true
-		case delimited:
-			s.pos = s.start + int(s.number)
-			s.broken = s.pos > end
-			return !s.broken
-		}
+	at += size
+	switch rest := s.data[at:end]; tag & 7 {
+	case varint:
+		n, size = protowire.ConsumeVarint(rest)
+	case fixed64:
+		n, size = protowire.ConsumeFixed64(rest)
+	case delimited:
+		rest, size = protowire.ConsumeBytes(rest)
+		n = uint64(len(rest))
+	default:
+		number, kind := protowire.DecodeTag(tag)
+		size = protowire.ConsumeFieldValue(number, kind, rest)
 	}
-	var n int
-	if s.tag, n = protowire.ConsumeVarint(s.data[s.pos:end]); n >= 0 {
-		s.pos += n
-		switch rest := s.data[s.pos:end]; s.tag & 7 {
-		case varint:
-			s.number, n = protowire.ConsumeVarint(rest)
-		case fixed64:
-			s.number, n = protowire.ConsumeFixed64(rest)
-		case delimited:
-			rest, n = protowire.ConsumeBytes(rest)
-			s.start = s.pos + n - len(rest)
-		default:
-			field, kind := protowire.DecodeTag(s.tag)
-			n = protowire.ConsumeFieldValue(field, kind, rest)
-		}
+	if size < 0 {
+		return 0, 0, invalid
 	}
-	s.pos, s.broken = s.pos+n, n < 0
-	return !s.broken
+	return tag, n, at + size
 }

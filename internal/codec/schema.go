@@ -18,6 +18,10 @@ import (
 // MaxMessage is the size in bytes of the largest message that a monitor reads.
 const MaxMessage = 1 << 20
 
+// Invalid is the place at which a reader stops that has found damage. It is past the end
+// of any message, so whatever is read next is invalid too.
+const invalid = 1 << 30
+
 // The tags of vitals.proto: a field's number and its wire type.
 const (
 	varint, fixed64, delimited = uint64(protowire.VarintType), uint64(protowire.Fixed64Type), uint64(protowire.BytesType)

@@ -1,6 +1,8 @@
 package codec
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -45,16 +47,17 @@ func (v Value) Each(visit func(name string, v Value)) { v.check(visit) }
 // check is Each for an object or list that may not be valid, and reports whether it is.
 // It visits only valid values, and stops at the damage. Visit may be nil.
 func (v Value) check(visit func(name string, v Value)) bool {
-	return skipItems(v, 0, 1, visit) == len(v)
+	return skipItems(v, 0, 1, func(name string, i int) int {
+		end := skipValue(v, i, 1)
+		if end != invalid && visit != nil {
+			visit(name, v[i:end])
+		}
+		return end
+	}) == len(v)
 }
 
 // maxDepth is how deeply values may nest, as in encoding/json.
 const maxDepth = 10_000
-
-// Each skip function is given where something starts in s, and returns where it ends,
-// or invalid. That is past the end of any message, so whatever is skipped next is
-// invalid too.
-const invalid = 1 << 30
 
 // at returns zero, which JSON has nowhere, for a place past the end.
 func at(s Value, i int) byte {
@@ -63,6 +66,9 @@ func at(s Value, i int) byte {
 	}
 	return 0
 }
+
+// Each skip function is given where something starts in s, and returns where it ends,
+// or invalid.
 
 func skipSpace(s Value, i int) int {
 	for i < len(s) && s[i] <= ' ' && (s[i] == ' ' || s[i] == '\n' || s[i] == '\t' || s[i] == '\r') {
@@ -74,7 +80,8 @@ func skipSpace(s Value, i int) int {
 func skipValue(s Value, i, depth int) int {
 	switch at(s, i) {
 	case '"':
-		return skipString(s, i)
+		end, _ := skipString(s, i)
+		return end
 	case '{', '[':
 		return skipItems(s, i, depth+1, nil)
 	case 't':
@@ -87,8 +94,8 @@ func skipValue(s Value, i, depth int) int {
 	return skipNumber(s, i)
 }
 
-// skipItems skips an object or a list.
-func skipItems(s Value, i, depth int, visit func(name string, v Value)) int {
+// skipItems skips an object or a list. Each value is skipped by read, unless that is nil.
+func skipItems(s Value, i, depth int, read func(name string, i int) int) int {
 	named, closer := s[i] == '{', byte(']')
 	if named {
 		closer = '}'
@@ -100,23 +107,24 @@ func skipItems(s Value, i, depth int, visit func(name string, v Value)) int {
 		return i + 1
 	}
 	for {
-		name := Value(`""`)
+		name := ""
 		if named {
-			end := skipString(s, i)
+			end, escaped := skipString(s, i)
 			colon := skipSpace(s, end)
 			if at(s, colon) != ':' {
 				return invalid
 			}
-			name, i = s[i:end], skipSpace(s, colon+1)
+			if name = string(s[i+1 : end-1]); escaped {
+				name = s[i:end].text()
+			}
+			i = skipSpace(s, colon+1)
 		}
-		end := skipValue(s, i, depth)
-		if end == invalid {
-			return invalid
+		if read != nil {
+			i = read(name, i)
+		} else {
+			i = skipValue(s, i, depth)
 		}
-		if visit != nil {
-			visit(name.text(), s[i:end])
-		}
-		switch i = skipSpace(s, end); at(s, i) {
+		switch i = skipSpace(s, i); at(s, i) {
 		case ',':
 			i = skipSpace(s, i+1)
 		case closer:
@@ -127,28 +135,29 @@ func skipItems(s Value, i, depth int, visit func(name string, v Value)) int {
 	}
 }
 
-// plain marks the bytes that stand for themselves in a string.
-var plain = func() (table [256]bool) {
-	for c := range table {
-		table[c] = c >= ' ' && c != '"' && c != '\\'
-	}
-	return table
-}()
-
-func skipString(s Value, i int) int {
+func skipString(s Value, i int) (end int, escaped bool) {
 	if at(s, i) != '"' {
-		return invalid
+		return invalid, false
 	}
-	for i++; ; i = skipEscape(s, i) {
-		for uint(i) < uint(len(s)) && plain[s[i]] {
+	for i++; ; i, escaped = skipEscape(s, i), true {
+		// Eight bytes are tested at once. Subtracting from each sets its top bit if it
+		// was a quote, a backslash or a control character. Only the first such bit is sure.
+		const ones = 0x0101010101010101
+		for ; i+8 <= len(s); i += 8 {
+			w := binary.LittleEndian.Uint64([]byte(s[i : i+8]))
+			if stops := (((w ^ '"'*ones) - ones) | ((w ^ '\\'*ones) - ones) | (w - ' '*ones)) &^ w & (0x80 * ones); stops != 0 {
+				i += bits.TrailingZeros64(stops) / 8
+				break
+			}
+		}
+		c := at(s, i)
+		for ; c != '"' && c != '\\' && c >= ' '; c = at(s, i) {
 			i++
 		}
-		switch at(s, i) {
-		case '"':
-			return i + 1
-		case '\\':
-		default:
-			return invalid
+		if c == '"' {
+			return i + 1, escaped
+		} else if c != '\\' {
+			return invalid, false
 		}
 	}
 }

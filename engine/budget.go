@@ -14,9 +14,8 @@ func (r *record) size() int64 {
 	}
 	// Each is the struct and what it takes to find it.
 	const perRecord, perDescription, perDetail, perEntry = 144, 128, 384, 64
-	t := r.description.traits()
 	n := perRecord + cap(r.body)
-	if text := len(t.labels) + len(t.gauges) + len(t.path); text > 0 {
+	if text := len(r.description.packed().text); text > 2*lengthSize {
 		n += perDescription + text
 	}
 	if d := r.detail; d != nil {
@@ -46,11 +45,7 @@ func (e *Engine) economize(r *record, b *Beat) {
 	if len(labelsOf(b.Labels)) > len(t.labels) {
 		b.Labels, b.Omitted = nil, e.noRoom("the new labels of", b.ID)
 	}
-	names := 0
-	for name := range b.Gauges {
-		names += len(name) + 1
-	}
-	if names > len(t.gauges) {
+	if len(namesOf(b.Gauges)) > len(t.gauges) {
 		given := b.Gauges
 		b.Gauges, b.Omitted = map[string]float64{}, e.noRoom("the new gauges of", b.ID)
 		for rest := t.gauges; rest != ""; {

@@ -53,6 +53,9 @@ func (e *Engine) commit(s *shard, pos int, was *record, m moment, news ...change
 			return en
 		})
 	}
+	if was.state == 0 || &r.body[0] != &was.body[0] {
+		s.shelf.keep(s.records, pos)
+	}
 	e.recount(s, was, r, m.now)
 	endConn(was.details().conn, r.details().conn)
 

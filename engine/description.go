@@ -4,7 +4,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 	"unique"
 )
@@ -12,7 +11,7 @@ import (
 // A description is what a sender says of itself that seldom changes. Streams with equal
 // descriptions share one copy, which is freed with the last of them. The zero
 // description says nothing.
-type description struct{ handle unique.Handle[traits] }
+type description struct{ handle unique.Handle[packedTraits] }
 
 type traits struct {
 	declared time.Duration // the sender's interval
@@ -21,50 +20,84 @@ type traits struct {
 	gauges   words // their names, sorted
 }
 
+// PackedTraits are small enough for registers, which matters since every beat reads them.
+type packedTraits struct {
+	declared time.Duration
+	text     words // the path, the labels as one word, and the gauges' names
+}
+
 func describe(t traits) description {
 	if t == (traits{}) {
 		return description{}
 	}
-	return description{unique.Make(t)}
+	text := appendWord(appendWord(make([]byte, 0, 256), t.path), string(t.labels))
+	return description{unique.Make(packedTraits{t.declared, words(append(text, t.gauges...))})}
 }
 
-func (d description) traits() traits {
+func (d description) packed() packedTraits {
 	if d == (description{}) {
-		return traits{}
+		return packedTraits{}
 	}
 	return d.handle.Value()
 }
 
-// Words is a list of strings in one, so that it can be compared and shared. Each is
-// followed by a byte that UTF-8 does not use.
+func (p packedTraits) unpack() (path string, _ labels, gauges words) {
+	if p.text == "" {
+		return "", "", ""
+	}
+	path, rest := p.text.cut()
+	list, gauges := rest.cut()
+	return path, labels(list), gauges
+}
+
+func (d description) traits() traits {
+	p := d.packed()
+	path, list, gauges := p.unpack()
+	return traits{p.declared, path, list, gauges}
+}
+
+// Words is a list of strings in one, so that it can be compared and shared. Each
+// follows its length.
 type words string
 
-const wordEnd = 0xff
+const lengthSize = 2 // bytes, which is enough for all of a stream's labels
 
-func joinWords(list []string) words {
-	var w strings.Builder
-	for _, word := range list {
-		w.WriteString(word)
-		w.WriteByte(wordEnd)
-	}
-	return words(w.String())
+func appendWord(w []byte, word string) []byte {
+	return append(append(w, byte(len(word)), byte(len(word)>>8)), word...)
 }
 
 // cut returns the first word, of which there must be one, and the others.
 func (w words) cut() (string, words) {
-	i := strings.IndexByte(string(w), wordEnd)
-	return string(w[:i]), w[i+1:]
+	end := lengthSize + int(w[0]) + int(w[1])<<8
+	return string(w[lengthSize:end]), w[end:]
+}
+
+// appendNames appends the sorted names of a beat's labels or gauges.
+func appendNames[V string | float64](names []string, m map[string]V) []string {
+	for name := range m {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+func namesOf(gauges map[string]float64) words {
+	w := make([]byte, 0, 256)
+	for _, name := range appendNames(make([]string, 0, maxEntries), gauges) {
+		w = appendWord(w, name)
+	}
+	return words(w)
 }
 
 // Labels are words that are names and values in turn, sorted by name.
 type labels words
 
 func labelsOf(m map[string]string) labels {
-	var list []string
-	for _, name := range slices.Sorted(maps.Keys(m)) {
-		list = append(list, name, m[name])
+	w := make([]byte, 0, 256)
+	for _, name := range appendNames(make([]string, 0, maxEntries), m) {
+		w = appendWord(appendWord(w, name), m[name])
 	}
-	return labels(joinWords(list))
+	return labels(w)
 }
 
 func (l labels) all() iter.Seq2[string, string] {
@@ -120,12 +153,12 @@ type reading struct {
 // match fills in the reading if d describes b too, as it nearly always does. What d
 // holds is valid, so that part of b then needs no other check.
 func (rd *reading) match(d description, b *Beat) bool {
-	t := d.traits()
-	if b.Interval != 0 && b.Interval != t.declared || b.Path != t.path || len(b.Labels) > 0 && !t.labels.equal(b.Labels) {
+	p := d.packed()
+	path, list, names := p.unpack()
+	if b.Interval != 0 && b.Interval != p.declared || b.Path != path || len(b.Labels) > 0 && !list.equal(b.Labels) {
 		return false
 	}
-	rd.description, rd.numGauges = d, 0
-	for names := t.gauges; names != ""; rd.numGauges++ {
+	for rd.description, rd.numGauges = d, 0; names != ""; rd.numGauges++ {
 		var name string
 		name, names = names.cut()
 		v, ok := b.Gauges[name]
@@ -143,7 +176,7 @@ func (rd *reading) read(d description, b *Beat) {
 		return
 	}
 	t := d.traits()
-	t.path, t.gauges = b.Path, joinWords(slices.Sorted(maps.Keys(b.Gauges)))
+	t.path, t.gauges = b.Path, namesOf(b.Gauges)
 	if b.Interval != 0 {
 		t.declared = b.Interval
 	}

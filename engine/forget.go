@@ -20,7 +20,7 @@ func (e *Engine) forget(s *shard, pos int, now instant, c change) {
 	if conn := r.details().conn; conn != nil {
 		conn.end(fmt.Errorf("the stream was forgotten, so its connection is %w", ErrClosed))
 	}
-	e.publish(c.cause, func(uint64) entry { return entry{at: now, change: c, from: r.state, record: *r} })
+	e.publish(c.cause, func(uint64) entry { return entry{at: now, change: c, from: r.state, record: r.clone()} })
 	s.remove(pos)
 	e.table.size.Add(-1)
 }

@@ -48,12 +48,16 @@ type gaps struct {
 
 const beatGap, progressGap = 0, 1
 
-func (g *gaps) add(kind int, d time.Duration) {
+func bucketOf(d time.Duration) uint8 {
 	i := firstBucket[bits.Len64(uint64(d))]
 	for d > bucketBounds[i] {
 		i++
 	}
-	g.counts[i][kind]++
+	return i
+}
+
+func (g *gaps) add(kind int, bucket uint8, d time.Duration) {
+	g.counts[bucket][kind]++
 	g.nanos[kind] += float64(d)
 }
 

@@ -26,10 +26,16 @@ type rivalry struct {
 	firstCrash, lastCrash instant
 }
 
-type rival struct {
+// A run is one incarnation of a stream, as far as it has been heard.
+type run struct {
 	incarnation uint64
 	seq         uint64
-	flags       flags   // flagEnded, flagWasDead and flagReplies
+	flags       flags // flagEnded, flagWasDead and flagReplies
+}
+
+// A rival is a run that does not own its stream.
+type rival struct {
+	run
 	since, last instant // its present overlap with the owner
 
 	// shadow is the stream as this run would have it. It exists only if the rival
@@ -56,20 +62,20 @@ func (r *record) rival(incarnation uint64) int {
 	return -1
 }
 
-// owner returns r's present run, in the form of a rival.
-func (r *record) owner() rival {
-	return rival{incarnation: r.incarnation, seq: r.seq, flags: r.flags & (flagEnded | flagWasDead | flagReplies)}
+// owner returns r's present run.
+func (r *record) owner() run {
+	return run{r.incarnation, r.seq, r.flags & (flagEnded | flagWasDead | flagReplies)}
 }
 
 // run returns what r knows of one of its runs; incarnation zero is the present one.
-func (r *record) run(incarnation uint64) (rival, bool) {
+func (r *record) run(incarnation uint64) (run, bool) {
 	if incarnation == 0 || incarnation == r.incarnation {
 		return r.owner(), true
 	}
 	if i := r.rival(incarnation); i >= 0 {
-		return r.detail.rivalry.rivals[i], true
+		return r.detail.rivalry.rivals[i].run, true
 	}
-	return rival{}, false
+	return run{}, false
 }
 
 // route gives a beat to the run that it belongs to.
@@ -125,7 +131,7 @@ func (u *rules) hearOther(r *record, b *Beat, rd *reading, m moment) []change {
 	case b.Goodbye && (i >= 0 || r.state.beating() && !r.byPolicy()):
 		// The end of another run is no reason to end the owner's. But a job that only
 		// reports once a run has no owner to speak of, and this is its next report.
-		ended := rival{incarnation: b.Incarnation, seq: b.Seq, flags: flagEnded, since: m.now, last: m.now}
+		ended := rival{run: run{b.Incarnation, b.Seq, flagEnded}, since: m.now, last: m.now}
 		if i >= 0 {
 			rv.rivals[i], rv.crashes = ended, 0 // it was replaced, but had not crashed
 		} else {
@@ -210,7 +216,7 @@ func (u *rules) overlap(r *record, o *rival, b *Beat, rd *reading, m moment) []c
 		o.shadow = new(o.shadow.clone())
 	}
 	u.hear(o.shadow, b, rd, m)
-	o.seq, o.flags, o.last = o.shadow.seq, o.shadow.owner().flags, m.now
+	o.run, o.last = o.shadow.owner(), m.now
 	r.detail.rivalry.overlap = m.now
 
 	// Both must have beaten that long: an owner that has crashed is no conflict.
@@ -265,9 +271,8 @@ func (u *rules) handBack(r *record, m moment) (change, bool) {
 
 // depose makes a rival of r's owner as of the given instant, and returns its incarnation.
 func (u *rules) depose(r *record, at instant, m moment) uint64 {
-	if o := r.owner(); o.incarnation != 0 {
-		o.since, o.last = at, at
-		u.remember(r.editRivalry(), o, m)
+	if r.incarnation != 0 {
+		u.remember(r.editRivalry(), rival{run: r.owner(), since: at, last: at}, m)
 	}
 	r.flags &^= runFlags
 	return r.incarnation

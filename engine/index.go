@@ -11,15 +11,17 @@ import "hash/maphash"
 // without a look at their records.
 type index struct {
 	slots []uint32 // a power of two long, at most three quarters full
-	seed  maphash.Seed
 }
+
+// seed is random, so that no sender can choose ids that collide.
+var seed = maphash.MakeSeed()
 
 // noSlots is an index with room for nothing, which is therefore never written to.
 var noSlots = make([]uint32, 1)
 
 func (x *index) mask() uint32 { return uint32(len(x.slots) - 1) }
 
-func (x *index) hash(r *record) uint32 { return uint32(maphash.Bytes(x.seed, r.body.id())) }
+func (x *index) hash(r *record) uint32 { return uint32(maphash.Bytes(seed, r.body.id())) }
 
 // find returns the position of id in records, or -1.
 func (x *index) find(records []record, hash uint32, id string) int {

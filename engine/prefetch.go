@@ -14,23 +14,23 @@ const (
 
 // prefetch brings into the cache what observing up to prefetchRun beats will read.
 //
-// In a large table a beat spends most of its time on three cache misses, each of which
-// needs the last: index slot, record, id. Taking each step for all the beats in turn
-// lets their misses overlap. It changes nothing, and so can skip whatever is awkward.
+// In a large table a beat spends most of its time on two cache misses in a row: for its
+// index slot, and then for its record and body. Taking each step for all the beats in
+// turn lets their misses overlap. It changes nothing, and so can skip whatever is awkward.
 func (t *table) prefetch(beats []Beat) {
 	if len(beats) < 4 || t.size.Load() < prefetchFrom {
 		return
 	}
 	var (
-		shards  [prefetchRun]*shard
-		hashes  [prefetchRun]uint32
-		records [prefetchRun]*record
-		n       int
-		sum     uint64 // of what is read, so that the compiler must read it
+		shards [prefetchRun]*shard
+		hashes [prefetchRun]uint32
+		places [prefetchRun]int
+		n      int
+		sum    uint64 // of what is read, so that the compiler must read it
 	)
 	for i := range beats {
 		// Waiting for one shard while holding others could deadlock.
-		hash := maphash.String(t.seed, beats[i].ID)
+		hash := maphash.String(seed, beats[i].ID)
 		if s := t.shardOf(hash); s.mu.TryLock() {
 			shards[n], hashes[n] = s, uint32(hash)
 			n++
@@ -40,17 +40,23 @@ func (t *table) prefetch(beats []Beat) {
 		sum += uint64(s.index.home(hashes[i]))
 	}
 	for i, s := range shards[:n] {
-		if pos := s.index.guess(hashes[i]); pos >= 0 {
-			records[i] = &s.records[pos]
-		}
+		places[i] = s.index.guess(hashes[i])
 	}
-	for _, r := range records[:n] {
-		if r != nil {
-			sum += uint64(r.body[0]) + uint64(r.state) // a record spans two cache lines
-		}
+	for i, s := range shards[:n] {
+		sum += uint64(s.touch(places[i]))
 	}
 	for _, s := range shards[:n] {
 		s.mu.Unlock()
 	}
 	runtime.KeepAlive(sum)
+}
+
+// touch reads from each cache line of the record at pos, if there is one, and of its
+// body. No read needs another's result, so their misses overlap.
+func (s *shard) touch(pos int) byte {
+	if pos < 0 {
+		return 0
+	}
+	r := &s.records[pos]
+	return byte(r.last) + byte(r.state) + s.shelf.touch(pos)
 }

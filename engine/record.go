@@ -47,7 +47,7 @@ func (r *record) clone() record {
 }
 
 func (r *record) id() string              { return string(r.body.id()) }
-func (r *record) declared() time.Duration { return r.description.traits().declared }
+func (r *record) declared() time.Duration { return r.description.packed().declared }
 
 func byID(a, b record) int { return bytes.Compare(a.body.id(), b.body.id()) }
 

@@ -75,10 +75,17 @@ func (t *tally) count(was, r *record, b *Beat, fresh bool, m moment) {
 	if !sameRun || ended || was.flags.has(flagUnheard) || r.byPolicy() || r.interval() > r.source.engine.cfg.Interval {
 		return
 	}
-	t.gaps.add(beatGap, r.heardSince(was.last, m))
-	if r.progress != was.progress && was.progress != 0 && !was.flags.has(flagIdle|flagWaiting) {
-		t.gaps.add(progressGap, r.heardSince(was.moved, m))
+	gap := r.heardSince(was.last, m)
+	bucket := bucketOf(gap)
+	t.gaps.add(beatGap, bucket, gap)
+	if r.progress == was.progress || was.progress == 0 || was.flags.has(flagIdle|flagWaiting) {
+		return
 	}
+	if was.moved != was.last {
+		gap = r.heardSince(was.moved, m)
+		bucket = bucketOf(gap)
+	}
+	t.gaps.add(progressGap, bucket, gap)
 }
 
 // heardSince returns the time from an instant to r's last beat, less blind time.

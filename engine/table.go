@@ -2,6 +2,7 @@ package engine
 
 import (
 	"hash/maphash"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -38,32 +39,31 @@ type alarms [numAlarms]instant
 
 // A table holds the records, in shards that are locked one at a time.
 type table struct {
-	seed   maphash.Seed
 	size   atomic.Int64
-	bytes  atomic.Int64                       // the sum of the records' sizes
-	due    [numAlarms][numShards]atomic.Int64 // side by side, so that an idle check reads little
+	bytes  atomic.Int64      // the sum of the records' sizes
+	due    [numShards]bounds // side by side, so that an idle check reads little
 	shards [numShards]shard
 }
 
-// A shard takes two cache lines, of which a steady beat reads the first.
+// Bounds are a shard's alarms, which can be read without its lock.
+type bounds [numAlarms]atomic.Int64
+
+// A shard takes two cache lines, so that no two share one.
 type shard struct {
 	mu      sync.Mutex
 	records []record // dense, in no order
 	tally   *tally   // nil until the first record
 	index   index
-
-	blocks []alarms
-	due    [numAlarms]*atomic.Int64
-	_      [8]byte
+	shelf   shelf
+	blocks  []alarms
+	due     *bounds
 }
 
 func (t *table) init() {
-	t.seed = maphash.MakeSeed()
 	for i := range t.shards {
-		t.shards[i].index = index{seed: t.seed, slots: noSlots}
+		t.shards[i].index, t.shards[i].due = index{noSlots}, &t.due[i]
 		for a := range numAlarms {
-			t.shards[i].due[a] = &t.due[a][i]
-			t.due[a][i].Store(int64(never))
+			t.due[i][a].Store(int64(never))
 		}
 	}
 }
@@ -72,9 +72,10 @@ func (t *table) shardOf(hash uint64) *shard { return &t.shards[hash>>(64-shardBi
 
 // lock locks the shard of id, and returns it with the position of id or -1.
 func (t *table) lock(id string) (*shard, int) {
-	hash := maphash.String(t.seed, id)
+	hash := maphash.String(seed, id)
 	s := t.shardOf(hash)
 	s.mu.Lock()
+	runtime.KeepAlive(s.touch(s.index.guess(uint32(hash))))
 	return s, s.index.find(s.records, uint32(hash), id)
 }
 
@@ -116,7 +117,7 @@ func (s *shard) pick(keep func(*record) bool) []record {
 // Visit returns the record's next time for that alarm.
 func (t *table) visitDue(a alarm, now instant, visit func(*record) instant) {
 	for i := range t.shards {
-		if instant(t.due[a][i].Load()) <= now {
+		if instant(t.due[i][a].Load()) <= now {
 			t.shards[i].locked(func(s *shard) { s.visitDue(a, now, visit) })
 		}
 	}
@@ -141,7 +142,7 @@ func (s *shard) visitDue(a alarm, now instant, visit func(*record) instant) {
 func (t *table) soonest(a alarm) instant {
 	due := never
 	for i := range t.shards {
-		due = min(due, instant(t.due[a][i].Load()))
+		due = min(due, instant(t.due[i][a].Load()))
 	}
 	return due
 }
@@ -164,11 +165,14 @@ func (s *shard) add(r record) int {
 		s.tally = new(tally)
 	}
 	pos := len(s.records)
-	if pos == cap(s.records) {
+	grown := pos == cap(s.records)
+	if grown {
 		// Append would leave up to a quarter of the table's memory unused.
 		s.records = append(make([]record, 0, pos+pos/8+min(pos+1, blockSize)), s.records...)
 	}
-	s.records = append(s.records, r)
+	if s.records = append(s.records, r); grown {
+		s.shelf.fit(s.records)
+	}
 	s.index.add(s.records)
 	if pos%blockSize == 0 {
 		s.blocks = append(s.blocks, alarms{never, never, never})
@@ -183,6 +187,7 @@ func (s *shard) remove(pos int) {
 	if pos != last {
 		s.index.remove(s.records, last)
 		s.records[pos] = s.records[last]
+		s.shelf.put(&s.records[pos], pos) // it fits here if it did there
 		s.index.insert(s.records, pos)
 		s.arm(pos, s.blocks[last/blockSize])
 	}
@@ -194,5 +199,6 @@ func (s *shard) remove(pos int) {
 		s.records = append([]record(nil), s.records...)
 		s.blocks = append([]alarms(nil), s.blocks...)
 		s.index.rebuild(s.records)
+		s.shelf.fit(s.records)
 	}
 }

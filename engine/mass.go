@@ -82,7 +82,9 @@ func (p *population) add(own group, n int) {
 		return
 	}
 	for _, g := range own.within() {
-		if p.sizes[g] += n; p.sizes[g] == 0 {
+		if size := p.sizes[g] + n; size != 0 {
+			p.sizes[g] = size
+		} else {
 			delete(p.sizes, g)
 		}
 	}

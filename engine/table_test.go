@@ -3,7 +3,10 @@ package engine
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
+
+	"github.com/vitals/vitals/clocktest"
 )
 
 // The ids go into one shard, so that its index grows, wraps and shrinks.
@@ -67,5 +70,63 @@ func TestChecksDoNotScanAHealthyTable(t *testing.T) {
 	}
 	if most := records * checks / (timeout - beatEvery); visits == 0 || visits > most {
 		t.Fatalf("%d checks read %d records; want at most %d", checks, visits, most)
+	}
+}
+
+// Bodies of all sizes come, grow and go in one shard, so that its shelf keeps changing.
+func TestAShelfKeepsEachBodyApart(t *testing.T) {
+	tbl, rng := new(table), rand.New(rand.NewPCG(3, 4))
+	tbl.init()
+	s, want := &tbl.shards[0], map[string]string{}
+	for step := range 10_000 {
+		id, growing := fmt.Sprint(rng.IntN(200)), step/2000%2 == 0
+		pos := s.index.find(s.records, s.index.hash(&record{body: newBody(id)}), id)
+		switch {
+		case pos >= 0 && (!growing || rng.IntN(10) == 0):
+			s.remove(pos)
+			delete(want, id)
+		case growing:
+			if pos < 0 {
+				pos = s.add(record{body: newBody(id)})
+			}
+			want[id] = strings.Repeat(string(rune('a'+step%26)), rng.IntN(1+rng.IntN(MaxText)))
+			r := &s.records[pos]
+			before := &r.body[0]
+			if r.body = r.body.with(nil, want[id]); before != &r.body[0] {
+				s.shelf.keep(s.records, pos)
+			}
+		}
+		for i := range s.records {
+			if r := &s.records[i]; string(r.body.activity()) != want[r.id()] {
+				t.Fatalf("step %d: %s has the activity %q, want %q", step, r.id(), r.body.activity(), want[r.id()])
+			}
+		}
+	}
+}
+
+func TestLikeStreamsAreAllOnTheShelf(t *testing.T) {
+	eng, err := New(Config{Clock: clocktest.New()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer eng.Close()
+	// The first beats are bare, so the width that they lead to must be chosen again.
+	for _, activity := range []string{"", "resizing the image of an order"} {
+		for i := range 20_000 {
+			if err := eng.Observe(Beat{ID: fmt.Sprintf("w%05d", i), Activity: activity}); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	astray := 0
+	eng.table.each(func(s *shard) {
+		for pos := range s.records {
+			if &s.records[pos].body[0] != &s.shelf.places[pos*int(s.shelf.width)] {
+				astray++
+			}
+		}
+	})
+	if astray != 0 {
+		t.Fatalf("%d bodies are not in their places", astray)
 	}
 }

@@ -28,10 +28,22 @@ func nameFault(name string, limit int) fault {
 	switch {
 	case name == "":
 		return fault{ErrMalformed, "is empty"}
+	case len(name) <= limit && printableASCII(name):
+		return fault{}
 	case len(name) <= limit && strings.ContainsFunc(name, unicode.IsControl):
 		return fault{ErrMalformed, "has a control character"}
 	}
 	return textFault(name, limit)
+}
+
+// printableASCII passes most names without decoding them.
+func printableASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 func textFault(text string, limit int) fault {

@@ -61,8 +61,9 @@ type Group struct {
 	members   []*Emitter
 	urgent    []*Emitter // members that are to beat at once
 	allDue    bool
-	sending   bool // a goroutine is in flush
-	profiling bool // a goroutine is in giveUp
+	calmUntil time.Duration // no task can be overdue before this uptime, so none needs a look
+	sending   bool          // a goroutine is in flush
+	profiling bool          // a goroutine is in giveUp
 	flusher   sync.WaitGroup
 	lingering sync.WaitGroup // members' own goodbyes, and giveUp
 }
@@ -110,7 +111,7 @@ func (g *Group) NewEmitter(cfg EmitterConfig) (*Emitter, error) {
 		em.stopListening()
 		return nil, fmt.Errorf("group: %w", engine.ErrClosed)
 	}
-	em.slot = len(g.members)
+	em.slot, g.calmUntil = len(g.members), 0
 	g.members, g.urgent = append(g.members, em), append(g.urgent, em)
 	g.mu.Unlock()
 	g.wake(byCaller)

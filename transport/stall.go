@@ -65,10 +65,16 @@ func (em *Emitter) review(now time.Duration) (needStacks []*Task) {
 	return needStacks
 }
 
-func (em *Emitter) needsStacks() bool {
+// inspect reviews the tasks. None of them, and none that is yet to begin, can be overdue
+// before calmUntil.
+func (em *Emitter) inspect(now time.Duration) (needsStacks bool, calmUntil time.Duration) {
 	em.mu.Lock()
 	defer em.mu.Unlock()
-	return len(em.review(em.now())) > 0
+	oldest := now
+	for _, t := range em.tasks {
+		oldest = min(oldest, t.look().moved)
+	}
+	return len(em.review(em.now())) > 0, after(oldest, em.stuckAfter)
 }
 
 // giveUp begins the stalls that were waiting for a profile, and returns the calls

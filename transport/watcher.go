@@ -80,9 +80,13 @@ func (w *watcher) stop() {
 func (g *Group) inspect() {
 	g.mu.Lock()
 	var waiting []*Emitter
-	for _, em := range g.members {
-		if em.needsStacks() {
-			waiting = append(waiting, em)
+	if now := g.watcher.uptime(); now >= g.calmUntil {
+		g.calmUntil = forever
+		for _, em := range g.members {
+			needsStacks, calmUntil := em.inspect(now)
+			if g.calmUntil = min(g.calmUntil, calmUntil); needsStacks {
+				waiting = append(waiting, em)
+			}
 		}
 	}
 	start := waiting != nil && !g.profiling

@@ -11,6 +11,7 @@ import (
 
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/transport"
+	"github.com/vitals/vitals/transport/nats/internal/subjects"
 	"github.com/vitals/vitals/transport/wire"
 )
 
@@ -135,13 +136,18 @@ func (s *Sender) publish(ctx context.Context, groups map[string][]engine.Beat) (
 
 func byToken(beats []engine.Beat, path string) map[string][]engine.Beat {
 	groups := map[string][]engine.Beat{}
-	for _, b := range beats {
-		b.Path = cmp.Or(b.Path, path)
-		token := Token(b.ID)
-		if len(groups) == 0 {
-			groups[token] = make([]engine.Beat, 0, len(beats)) // a process usually has one token
+	for beats = slices.Clone(beats); len(beats) > 0; {
+		// A process usually has one token, so its beats are taken in runs.
+		head, n := subjects.Head(beats[0].ID), 0
+		for ; n < len(beats) && subjects.Head(beats[n].ID) == head; n++ {
+			beats[n].Path = cmp.Or(beats[n].Path, path)
 		}
-		groups[token] = append(groups[token], b)
+		if token := Token(head); groups[token] == nil {
+			groups[token] = beats[:n:n]
+		} else {
+			groups[token] = append(groups[token], beats[:n]...)
+		}
+		beats = beats[n:]
 	}
 	return groups
 }

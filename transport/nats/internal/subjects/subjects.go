@@ -14,11 +14,21 @@ import (
 // stays far below the 4,096-byte line for which a server closes a connection.
 const maxLength = 512
 
-// Token returns id up to its first slash, encoded as one token of a subject.
+// Head returns id up to its first slash. A leading slash does not count.
+func Head(id string) string {
+	for i := 1; i < len(id); i++ {
+		if id[i] == '/' {
+			return id[:i]
+		}
+	}
+	return id
+}
+
+// Token returns the Head of id, encoded as one token of a subject.
 func Token(id string) string {
 	var token strings.Builder
-	for i := 0; i < len(id) && (i == 0 || id[i] != '/'); i++ {
-		if c := id[i]; Plain(c) {
+	for _, c := range []byte(Head(id)) {
+		if Plain(c) {
 			token.WriteByte(c)
 		} else {
 			fmt.Fprintf(&token, "%%%02X", c)

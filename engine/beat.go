@@ -10,7 +10,8 @@ import (
 
 // Limits on a beat.
 const (
-	// MaxInterval is the longest interval that a sender may declare.
+	// MaxInterval is the longest interval that a sender may declare. It also bounds
+	// a policy's interval and grace, and a mute.
 	MaxInterval = 32 * 24 * time.Hour
 	// MaxText is the size in bytes of an id, activity, error or label value.
 	MaxText = 256

@@ -48,7 +48,8 @@ type Config struct {
 
 	// MaxBytes bounds the table's memory, by an estimate on the high side. Past it,
 	// new ids are refused as in a full table, and streams keep the labels that they
-	// have. Zero means 1 GiB, or a third of GOMEMLIMIT if that is less.
+	// have; only stored streams are still taken. Zero means 1 GiB, or a third of
+	// GOMEMLIMIT if that is less.
 	MaxBytes int64
 
 	// KeepDead is how long a dead stream is remembered. Zero means 24 hours.

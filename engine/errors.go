@@ -29,11 +29,11 @@ var (
 	ErrBadID = refusal.ErrBadID
 	// ErrMalformed is a beat that cannot be read.
 	ErrMalformed = refusal.ErrMalformed
-	// ErrTooLarge is a beat or message past a limit.
+	// ErrTooLarge is a beat, message, policy or mute past a limit.
 	ErrTooLarge = refusal.ErrTooLarge
 	// ErrForbidden is a beat for an id that its sender may not speak for.
 	ErrForbidden = refusal.ErrForbidden
-	// ErrFull is a new id when the table is at MaxStreams or MaxBytes, and no
-	// stream can be forgotten.
+	// ErrFull is a new id, or a policy's larger labels, when the table is at
+	// MaxStreams or MaxBytes and no stream can be forgotten.
 	ErrFull = refusal.ErrFull
 )

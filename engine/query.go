@@ -30,7 +30,8 @@ type Query struct {
 	// Text must be part of the id, the activity, the error or a label written as
 	// name=value, in any case.
 	Text string
-	// Late picks the streams that are awaited and have missed a beat, or are past due.
+	// Late picks the streams that are awaited and past due, or silent for an interval
+	// and a half.
 	Late bool
 	// RareSince, unless zero, picks the streams whose timeout is longer than the
 	// engine's, and that have beaten after this time.

@@ -51,7 +51,8 @@ type Config struct {
 // has too.
 type Event = storecore.Event
 
-// A Notifier takes events from a queue of its own in the file.
+// A Notifier takes events from a queue of its own in the file. Package webhook makes
+// some, and docs/reliability.md shows how to write one.
 type Notifier = storecore.Notifier
 
 // A Delivery is the oldest events that wait for a [Notifier].

@@ -235,7 +235,7 @@ func TestHistoryAndCountsFollowTheFilter(t *testing.T) {
 		"after=b":         "[c failed c revived] 1 0",
 	} {
 		events := siteJSON[web.History](s.do("GET /v1/history?"+query, "").is(200)).Events
-		counts := siteJSON[web.Counts](s.do("GET /v1/counts?"+query, "").is(200)).Streams
+		counts := siteJSON[struct{ Streams map[engine.State]int }](s.do("GET /v1/counts?"+query, "").is(200)).Streams
 		testkit.Equal(t, fmt.Sprint(testkit.Brief(events), counts[engine.Alive], counts[engine.Dead]), want)
 	}
 	s.do("GET /v1/history?state=deadd", "").is(400, "deadd")

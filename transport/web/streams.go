@@ -50,8 +50,8 @@ func (h *Handler) listStreams(w http.ResponseWriter, r *http.Request) {
 	answer(w, http.StatusOK, page)
 }
 
-// Counts is the answer of GET /v1/counts.
-type Counts struct {
+// counts is the answer of GET /v1/counts.
+type counts struct {
 	// Streams counts those that the filter picks, by state.
 	Streams map[engine.State]int `json:"streams"`
 }
@@ -60,7 +60,7 @@ func (h *Handler) countStreams(w http.ResponseWriter, r *http.Request) {
 	if q, err := readQuery(r); err != nil {
 		refuse(w, err)
 	} else {
-		answer(w, http.StatusOK, Counts{h.eng.Count(q)})
+		answer(w, http.StatusOK, counts{h.eng.Count(q)})
 	}
 }
 

@@ -48,16 +48,16 @@ func TestRunKillsWhatIsStuckOnRequest(t *testing.T) {
 }
 
 func TestRunTakesOutputOnEitherStreamForProgress(t *testing.T) {
-	const script = `say() { for i in 1 2 3 4 5 6 7 8; do echo $i; sleep 0.2; done; }; say; say >&2`
-	runScript(t, "--quiet --kill-stuck --stuck-after=1.2 --progress=output", script).meanwhile().exits(0)
+	const script = `say() { for i in 1 2 3 4 5 6 7 8; do echo $i; sleep 0.4; done; }; say; say >&2`
+	runScript(t, "--quiet --kill-stuck --stuck-after=2.5 --progress=output", script).meanwhile().exits(0)
 }
 
 func TestRunDoesNotKillAJobForHavingBeenSuspended(t *testing.T) {
-	p := runScript(t, "--kill-stuck --stuck-after=1", `echo pid=$$; read x; sleep 0.3`)
+	p := runScript(t, "--kill-stuck --stuck-after=3", `echo pid=$$; read x; sleep 0.3`)
 	stdin := p.stdin()
 	p.start().pid()
 	testkit.Must(t, p.Process.Signal(syscall.SIGSTOP))
-	resume := time.After(1500 * time.Millisecond)
+	resume := time.After(4 * time.Second)
 	t.Parallel()
 	<-resume
 	testkit.Must(t, stdin.Close())

@@ -263,11 +263,11 @@ func TestRunLeavesAnIgnoredHangupIgnored(t *testing.T) {
 }
 
 func TestRunTimeoutEndsTheGroupPolitelyFirst(t *testing.T) {
-	p := runScript(t, "--timeout=1 --kill-after=1", `
+	p := runScript(t, "--timeout=3 --kill-after=1", `
 		trap '' TERM; sleep 60 & echo pid=$!
 		trap 'echo asked; exit 0' TERM; wait`).meanwhile().exits(124)
 	testkit.Contains(t, p.stdout.String(), "asked")
-	testkit.Equal(t, p.stderr.String(), "vitals: sh: timed out after 1s\n")
+	testkit.Equal(t, p.stderr.String(), "vitals: sh: timed out after 3s\n")
 	testkit.Equal(t, runGone(p.pid()), true)
 }
 

@@ -144,7 +144,7 @@ func TestNoticesWaitThroughARestart(t *testing.T) {
 func TestNoticesWaitThroughAFailoverAndALostBrokerIsPaged(t *testing.T) {
 	t.Parallel()
 	p, srv := newPager(t), natstest.Start(t, natstest.JetStream)
-	flags := p.flags("--nats="+srv.URL(), "--nats-store")
+	flags := p.flags("--nats="+srv.URL(), "--nats-store", "--heartbeat-timeout-seconds=9")
 	p.down.Store(true)
 	a := startServe(t, append(flags, "--replica=a")...)
 	a.logged("vitals: leading")

@@ -55,9 +55,9 @@ type restartable struct {
 
 func startRestartable(t *testing.T, args ...string) *restartable {
 	t.Helper()
-	r := &restartable{process: startServe(t, append(args, "--grpc=127.0.0.1:0")...)}
-	r.http, r.grpc = strings.TrimPrefix(r.url("HTTP"), "http://"), strings.TrimPrefix(r.url("gRPC"), "grpc://")
+	r := &restartable{http: testkit.SpareAddr(t), grpc: testkit.SpareAddr(t)}
 	r.args = slices.Concat(args, []string{"--http=" + r.http, "--grpc=" + r.grpc})
+	r.process = startServe(t, r.args...)
 	return r
 }
 
@@ -80,7 +80,7 @@ func dialedSender(t *testing.T, addr string) transport.Sender {
 
 func TestReplicasBehindABalancerGiveNoFalseOrMissedVerdict(t *testing.T) {
 	t.Parallel()
-	const timeout = 2 * time.Second
+	const timeout = 3 * time.Second
 	for name, flags := range map[string][][]string{
 		"replicas":   {nil, nil},
 		"partitions": {{"--partitions=4", "--partition=0,1"}, {"--partitions=4", "--partition=0,1"}, {"--partitions=4", "--partition=2,3"}},

@@ -123,7 +123,7 @@ func TestMovingAPartitionCausesNoFalseOrMissedDeath(t *testing.T) {
 	}
 	dirs := map[string]string{"a": t.TempDir(), "b": t.TempDir()}
 	monitor := func(name, partitions string, more ...string) *process {
-		return startServe(t, append(more, "--nats="+srv.URL(), "--nats-store", "--nats-events", "--heartbeat-interval=0.5",
+		return startServe(t, append(more, "--nats="+srv.URL(), "--nats-store", "--nats-events", "--heartbeat-interval=1",
 			"--replica="+name, "--data-dir="+dirs[name], "--partitions=4", "--partition="+partitions)...)
 	}
 

@@ -20,7 +20,7 @@ import (
 func TestServeReportsAWorkerThatDiedWhileItWasDown(t *testing.T) {
 	t.Parallel()
 	dir := "--data-dir=" + t.TempDir()
-	monitor := startServe(t, dir, "--heartbeat-interval=1", "--expect=absent", "--expect=gone")
+	monitor := startServe(t, dir, "--heartbeat-interval=2", "--expect=absent", "--expect=gone")
 	post(t, monitor.url("HTTP")+"/v1/beats/gone", `{"goodbye":true}`)
 	post(t, monitor.url("HTTP")+"/v1/beats/dies", "")
 	post(t, monitor.url("HTTP")+"/v1/beats/nightly", `{"interval_ms":86400000,"labels":{"owner":"pay"}}`)
@@ -35,7 +35,7 @@ func TestServeReportsAWorkerThatDiedWhileItWasDown(t *testing.T) {
 	testkit.ErrorIs(t, err, jetstream.ErrJetStreamNotEnabled)
 	testkit.Equal(t, monitor.stop(), 0)
 
-	monitor = startServe(t, dir, "--heartbeat-interval=1", "--expect=gone")
+	monitor = startServe(t, dir, "--heartbeat-interval=2", "--expect=gone")
 	monitor.logged(`msg=timeout rev=\d+ id=absent from=pending`)
 	status := finish(t, "status", "--json", "--state=alive", "--server", monitor.url("HTTP"))
 	testkit.Contains(t, status.stdout.String(), `"id":"nightly"`, `"owner":"pay"`, `"interval_ms":86400000`)

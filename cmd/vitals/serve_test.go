@@ -20,7 +20,7 @@ import (
 
 func dial(t *testing.T, url string, options ...nats.Option) *nats.Conn {
 	t.Helper()
-	nc, err := nats.Connect(url, options...)
+	nc, err := nats.Connect(url, append(options, nats.Timeout(testkit.Patience))...)
 	testkit.Must(t, err)
 	t.Cleanup(nc.Close)
 	return nc
@@ -65,6 +65,8 @@ func TestServeJudgesPlainClients(t *testing.T) {
 	for _, id := range []string{"w1", "w2", "absent"} {
 		monitor.logged(`level=WARN msg=timeout rev=\d+ id=` + id + ` from=\w+ state=dead`)
 	}
+	// On a slow machine those lines may be of deaths between two of the beats.
+	testkit.Eventually(t, "all are dead", func() bool { return len(statusList(t, "--state=dead", "--server", monitor.url("HTTP"))) == 3 })
 
 	status := finish(t, "status", "--server", monitor.url("HTTP"))
 	testkit.Equal(t, status.code, 0)

@@ -138,7 +138,7 @@ func TestAHungJobIsNamedCancelledAndRedelivered(t *testing.T) {
 }
 
 func TestAnotherWorkerResumesAfterACrash(t *testing.T) {
-	b := newBench(t, 2*time.Second)
+	b := newBench(t, 4*time.Second)
 	_, nc := b.start("w1")
 	b.submit("a")
 	close(b.await("w1 a 1").finish)

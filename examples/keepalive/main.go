@@ -19,9 +19,9 @@ import (
 
 // Real endpoints keep the defaults, 5 s and 15 s. These make the example quick.
 const (
-	heartbeat = 200 * time.Millisecond
-	silence   = time.Second
-	thinking  = 1500 * time.Millisecond
+	heartbeat = 500 * time.Millisecond
+	silence   = 2 * time.Second
+	thinking  = 3 * time.Second
 )
 
 // answer is the application's endpoint.

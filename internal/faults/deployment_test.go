@@ -50,7 +50,10 @@ func deploy(t *testing.T, interval time.Duration) *deployment {
 
 	self, err := os.Executable()
 	testkit.Must(t, err)
-	addrs := freeAddrs(t, 10)
+	addrs := make([]string, 10)
+	for i := range addrs {
+		addrs[i] = testkit.SpareAddr(t)
+	}
 	d.addrs = addrs[:3]
 	nowhere := testkit.NewProxy(t).Addr()
 	for i, addr := range d.addrs {

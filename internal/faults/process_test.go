@@ -5,7 +5,6 @@ package faults
 import (
 	"io"
 	"log"
-	"net"
 	"os"
 	"os/exec"
 	"syscall"
@@ -88,16 +87,4 @@ func (p *process) terminate() {
 func (p *process) signal(sig syscall.Signal) {
 	p.t.Helper()
 	testkit.Must(p.t, p.cmd.Process.Signal(sig))
-}
-
-// freeAddrs returns distinct loopback addresses that nothing listens on.
-func freeAddrs(t *testing.T, n int) (addrs []string) {
-	t.Helper()
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		testkit.Must(t, err)
-		defer func() { testkit.Must(t, l.Close()) }()
-		addrs = append(addrs, l.Addr().String())
-	}
-	return addrs
 }

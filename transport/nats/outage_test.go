@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
 	"strings"
 	"testing"
@@ -52,7 +53,7 @@ func TestAnOutageBetweenTwoProbesIsNoticed(t *testing.T) {
 
 func TestASilentCutIsBlindnessBeforeAnyDeath(t *testing.T) {
 	proxy := testkit.NewProxy(t, strings.TrimPrefix(natstest.Start(t).URL(), "nats://"))
-	nc, err := nats.Connect(proxy.Addr(), nats.NoReconnect())
+	nc, err := nats.Connect(proxy.Addr(), nats.NoReconnect(), nats.Timeout(testkit.Patience))
 	testkit.Must(t, err)
 	defer nc.Close()
 	m := listenWith(t, nc, engine.Config{Interval: 300 * time.Millisecond, CheckInterval: 300 * time.Millisecond}, vitalsnats.Config{})
@@ -168,13 +169,11 @@ func TestBeatsCrossACluster(t *testing.T) {
 }
 
 func TestASplitLeafIsOneMassSilenceThatNamesIt(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0") // to find a free port
-	testkit.Must(t, err)
-	testkit.Must(t, listener.Close())
+	leaves := netip.MustParseAddrPort(testkit.SpareAddr(t))
 	hub := natstest.Start(t, func(o *server.Options) {
-		o.ServerName, o.LeafNode.Host, o.LeafNode.Port = "hub", "127.0.0.1", listener.Addr().(*net.TCPAddr).Port
+		o.ServerName, o.LeafNode.Host, o.LeafNode.Port = "hub", "127.0.0.1", int(leaves.Port())
 	})
-	link := testkit.NewProxy(t, listener.Addr().String())
+	link := testkit.NewProxy(t, leaves.String())
 	leaf := natstest.Start(t, func(o *server.Options) {
 		o.ServerName, o.LeafNode.Remotes = "leaf-7", []*server.RemoteLeafOpts{{URLs: []*url.URL{{Scheme: "nats", Host: link.Addr()}}}}
 	})

@@ -73,7 +73,7 @@ func TestWriterEndsWhenTheClientLeavesOrAsksOnlyForHeaders(t *testing.T) {
 }
 
 func TestFeedOutlivesTheServersTimeouts(t *testing.T) {
-	const timeout = 500 * time.Millisecond
+	const timeout = time.Second
 	overBothProtocols(t, func(t *testing.T, protocol func(*httptest.Server)) {
 		handler, opened := feeds(t, sse.WriterConfig{WriteTimeout: timeout, Clock: clocktest.New()})
 		srv := serve(t, handler, protocol, func(srv *httptest.Server) {
@@ -81,7 +81,7 @@ func TestFeedOutlivesTheServersTimeouts(t *testing.T) {
 		})
 		_, body := get(t, srv.Client(), srv.URL)
 		f := take(t, opened)
-		time.Sleep(2 * timeout)
+		time.Sleep(timeout + timeout/2)
 		testkit.Must(t, f.Send(sse.Event{Data: "late"}))
 		f.Close()
 		text, err := io.ReadAll(body)

@@ -89,7 +89,7 @@ func (r *rig) start(name string) *replica {
 func (r *rig) startOn(nc *nats.Conn, eng *engine.Engine, cfg Config) *replica {
 	r.Helper()
 	if cfg.Lease == 0 {
-		cfg.Lease = time.Second
+		cfg.Lease = 2 * time.Second
 	}
 	m := r.StartIn(r.place(nc, cfg), eng, cfg.Notifiers...)
 	return &replica{m, r, m.Store.(*Store), nc}

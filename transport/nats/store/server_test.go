@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"net/netip"
 	"net/url"
 	"os"
 	"strings"
@@ -240,9 +240,8 @@ func (p *replica) stopped() *replica {
 
 func TestOpensThroughALeafNode(t *testing.T) {
 	t.Parallel()
-	var leafPort int
+	leafPort := int(netip.MustParseAddrPort(testkit.SpareAddr(t)).Port())
 	hub := natstest.Start(t, natstest.JetStream, func(o *server.Options) {
-		leafPort = freePort(t)
 		o.JetStreamDomain, o.LeafNode.Host, o.LeafNode.Port = "hub", "127.0.0.1", leafPort
 	})
 	leaf := natstest.Start(t, natstest.JetStream, func(o *server.Options) {
@@ -266,11 +265,4 @@ func TestOpensThroughALeafNode(t *testing.T) {
 		b.Lead()
 		b.Stop()
 	}
-}
-
-func freePort(t *testing.T) int {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	testkit.Must(t, err)
-	defer func() { testkit.Must(t, l.Close()) }()
-	return l.Addr().(*net.TCPAddr).Port
 }

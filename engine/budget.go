@@ -15,7 +15,8 @@ func (r *record) size() int64 {
 	// Each is the struct and what it takes to find it.
 	const perRecord, perDescription, perDetail, perEntry = 144, 128, 384, 64
 	n := perRecord + cap(r.body)
-	if text := len(r.description.packed().text); text > 2*lengthSize {
+	t := r.description.traits()
+	if text := len(t.labels) + len(t.gauges) + len(t.path); text > 0 {
 		n += perDescription + text
 	}
 	if d := r.detail; d != nil {

@@ -60,7 +60,10 @@ func (d description) traits() traits {
 // follows its length.
 type words string
 
-const lengthSize = 2 // bytes, which is enough for all of a stream's labels
+const lengthSize = 2 // bytes
+
+// The longest word is all of a stream's labels. This fails to compile if they outgrow it.
+const _ = uint16(maxEntries * (maxName + MaxText + 2*lengthSize))
 
 func appendWord(w []byte, word string) []byte {
 	return append(append(w, byte(len(word)), byte(len(word)>>8)), word...)

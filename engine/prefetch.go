@@ -24,7 +24,7 @@ func (t *table) prefetch(beats []Beat) {
 	var (
 		shards [prefetchRun]*shard
 		hashes [prefetchRun]uint32
-		places [prefetchRun]int
+		found  [prefetchRun]int // positions
 		n      int
 		sum    uint64 // of what is read, so that the compiler must read it
 	)
@@ -40,10 +40,10 @@ func (t *table) prefetch(beats []Beat) {
 		sum += uint64(s.index.home(hashes[i]))
 	}
 	for i, s := range shards[:n] {
-		places[i] = s.index.guess(hashes[i])
+		found[i] = s.index.guess(hashes[i])
 	}
 	for i, s := range shards[:n] {
-		sum += uint64(s.touch(places[i]))
+		sum += uint64(s.touch(found[i]))
 	}
 	for _, s := range shards[:n] {
 		s.mu.Unlock()
@@ -51,8 +51,8 @@ func (t *table) prefetch(beats []Beat) {
 	runtime.KeepAlive(sum)
 }
 
-// touch reads from each cache line of the record at pos, if there is one, and of its
-// body. No read needs another's result, so their misses overlap.
+// touch reads from both cache lines of the record at pos, if there is one, and both ends
+// of its body. No read needs another's result, so their misses overlap.
 func (s *shard) touch(pos int) byte {
 	if pos < 0 {
 		return 0

@@ -15,7 +15,8 @@ const never = coverage.Never
 
 // A record is a stream as the table holds it. Millions exist, so it is kept to two
 // cache lines, with all that most streams lack behind detail. Nothing that it points
-// to ever changes, except its body.
+// to ever changes, except its body. That is rewritten in place, and its memory can pass
+// to another stream, so only a clone may be kept once the shard is unlocked.
 type record struct {
 	body        body
 	last        instant // its silence counts from here: the last beat, unless it is unheard

@@ -10,7 +10,7 @@ import "slices"
 type shelf struct {
 	places []byte
 	width  int32 // of each place
-	misses int32 // bodies found too wide since the width was chosen
+	misses int32 // bodies found too wide, or much too narrow, since the width was chosen
 }
 
 // touch reads both ends of a place, so that the cache has it.
@@ -33,29 +33,37 @@ func (h *shelf) put(r *record, pos int) bool {
 	return true
 }
 
-// keep is put for a body that is new or has grown. Once many have not fitted, it
+// keep is put for a body that is new or has grown. Once many have fitted badly, it
 // chooses the width again.
 func (h *shelf) keep(records []record, pos int) {
-	if !h.put(&records[pos], pos) {
-		if h.misses++; int(h.misses) > len(records)/4 {
+	if r := &records[pos]; !h.put(r, pos) || cap(r.body) < int(h.width)*3/4 {
+		if h.misses++; int(h.misses) > len(records)/8 {
 			h.fit(records)
 		}
 	}
 }
 
-// fit makes a place for as many bodies as records has room for. The width suits seven
-// in eight of them, but is at most twice the mean, so that a few cannot waste much.
-func (h *shelf) fit(records []record) {
+// widthFor returns the greatest width that leaves unused at most a quarter as many bytes
+// as the bodies have. Unused bytes do not count towards MaxBytes, so they must be few.
+func widthFor(records []record) (width int) {
 	sizes, total := make([]int, len(records)), 0
 	for i := range records {
 		sizes[i] = cap(records[i].body)
 		total += sizes[i]
 	}
-	width := 0
-	if len(sizes) > 0 {
-		slices.Sort(sizes)
-		width = min(sizes[len(sizes)*7/8], 2*total/len(sizes))
+	slices.Sort(sizes)
+	used := 0
+	for _, size := range sizes {
+		if used += size; size*len(sizes)-used <= total/4 {
+			width = size
+		}
 	}
+	return width
+}
+
+// fit makes a place for as many bodies as records has room for.
+func (h *shelf) fit(records []record) {
+	width := widthFor(records)
 	if h.misses = 0; width == int(h.width) && width*cap(records) == len(h.places) {
 		return
 	}

@@ -39,10 +39,10 @@ type alarms [numAlarms]instant
 
 // A table holds the records, in shards that are locked one at a time.
 type table struct {
-	size   atomic.Int64
-	bytes  atomic.Int64      // the sum of the records' sizes
+	shards [numShards]shard  // first, so that each starts a cache line
 	due    [numShards]bounds // side by side, so that an idle check reads little
-	shards [numShards]shard
+	size   atomic.Int64
+	bytes  atomic.Int64 // the sum of the records' sizes
 }
 
 // Bounds are a shard's alarms, which can be read without its lock.
@@ -75,7 +75,7 @@ func (t *table) lock(id string) (*shard, int) {
 	hash := maphash.String(seed, id)
 	s := t.shardOf(hash)
 	s.mu.Lock()
-	runtime.KeepAlive(s.touch(s.index.guess(uint32(hash))))
+	runtime.KeepAlive(s.touch(s.index.guess(uint32(hash)))) // find would fetch record and body one after the other
 	return s, s.index.find(s.records, uint32(hash), id)
 }
 
@@ -187,7 +187,7 @@ func (s *shard) remove(pos int) {
 	if pos != last {
 		s.index.remove(s.records, last)
 		s.records[pos] = s.records[last]
-		s.shelf.put(&s.records[pos], pos) // it fits here if it did there
+		s.shelf.put(&s.records[pos], pos) // its old place is for the next stream
 		s.index.insert(s.records, pos)
 		s.arm(pos, s.blocks[last/blockSize])
 	}

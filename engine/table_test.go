@@ -104,29 +104,50 @@ func TestAShelfKeepsEachBodyApart(t *testing.T) {
 	}
 }
 
-func TestLikeStreamsAreAllOnTheShelf(t *testing.T) {
+func TestShelvesSuitTheirStreams(t *testing.T) {
+	const streams = 20_000
 	eng, err := New(Config{Clock: clocktest.New()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer eng.Close()
-	// The first beats are bare, so the width that they lead to must be chosen again.
-	for _, activity := range []string{"", "resizing the image of an order"} {
-		for i := range 20_000 {
-			if err := eng.Observe(Beat{ID: fmt.Sprintf("w%05d", i), Activity: activity}); err != nil {
+	for _, step := range []struct {
+		name    string
+		rejoin  bool
+		busy    int // one stream in this many has a long activity
+		shelved bool
+	}{
+		{name: "bare", busy: streams, shelved: true},
+		{name: "one in six has grown", busy: 6},
+		{name: "half have grown", busy: 2},
+		{name: "all have grown", busy: 1, shelved: true},
+		{name: "bare again", rejoin: true, busy: streams, shelved: true},
+	} {
+		for i := range streams {
+			b := Beat{ID: fmt.Sprintf("w%05d", i)}
+			if i%step.busy == 0 {
+				b.Activity = strings.Repeat("x", MaxText)
+			}
+			if step.rejoin {
+				eng.Forget(b.ID)
+			}
+			if err := eng.Observe(b); err != nil {
 				t.Fatal(err)
 			}
 		}
-	}
-	astray := 0
-	eng.table.each(func(s *shard) {
-		for pos := range s.records {
-			if &s.records[pos].body[0] != &s.shelf.places[pos*int(s.shelf.width)] {
-				astray++
+		astray, counted, unused := 0, 0, 0
+		eng.table.each(func(s *shard) {
+			for pos, r := range s.records {
+				counted, unused = counted+int(r.size()), unused+int(s.shelf.width)
+				if s.shelf.width > 0 && &r.body[0] == &s.shelf.places[pos*int(s.shelf.width)] {
+					unused -= cap(r.body)
+				} else {
+					astray++
+				}
 			}
+		})
+		if step.shelved && astray > streams/20 || unused > counted/5 {
+			t.Errorf("%s: %d bodies are not in their places, and %d bytes are unused beside %d that count", step.name, astray, unused, counted)
 		}
-	})
-	if astray != 0 {
-		t.Fatalf("%d bodies are not in their places", astray)
 	}
 }

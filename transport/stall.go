@@ -65,8 +65,9 @@ func (em *Emitter) review(now time.Duration) (needStacks []*Task) {
 	return needStacks
 }
 
-// inspect reviews the tasks. None of them, and none that is yet to begin, can be overdue
-// before calmUntil.
+// inspect reviews the tasks, and reports whether a hung call waits for its stacks. No task
+// can be overdue before calmUntil, not even one that begins after now, which is when the
+// group's look began.
 func (em *Emitter) inspect(now time.Duration) (needsStacks bool, calmUntil time.Duration) {
 	em.mu.Lock()
 	defer em.mu.Unlock()
@@ -74,7 +75,7 @@ func (em *Emitter) inspect(now time.Duration) (needsStacks bool, calmUntil time.
 	for _, t := range em.tasks {
 		oldest = min(oldest, t.look().moved)
 	}
-	return len(em.review(em.now())) > 0, after(oldest, em.stuckAfter)
+	return len(em.review(em.now())) > 0, after(max(oldest, 0), em.stuckAfter) // a mock clock can be set back
 }
 
 // giveUp begins the stalls that were waiting for a profile, and returns the calls

@@ -141,7 +141,8 @@ func skipString(s Value, i int) (end int, escaped bool) {
 	}
 	for i++; ; i, escaped = skipEscape(s, i), true {
 		// Eight bytes are tested at once. Subtracting from each sets its top bit if it
-		// was a quote, a backslash or a control character. Only the first such bit is sure.
+		// was a quote, a backslash or a control character. A borrow can spoil the bits
+		// after the first, so only that one is used.
 		const ones = 0x0101010101010101
 		for ; i+8 <= len(s); i += 8 {
 			w := binary.LittleEndian.Uint64([]byte(s[i : i+8]))

@@ -30,7 +30,7 @@ func asError(v Value) string {
 
 // asBool also reads 0, 1 and the quoted forms, which shells and Perl write.
 func asBool(v Value) (bool, error) {
-	if v == "true" {
+	if v == "true" { // as nearly every working beat says
 		return true, nil
 	}
 	b, err := strconv.ParseBool(v.text())
@@ -107,7 +107,7 @@ func AsMap[V string | float64](v Value, as func(Value) (V, error)) (map[string]V
 // refill is AsMap in the room of m, which may be nil, for a value that starts at s[i] and
 // has yet to be checked. Checking it first would mean reading it twice.
 func refill[V string | float64](m map[string]V, s Value, i int, as func(Value) (V, error)) (_ map[string]V, end int, first error) {
-	const depth = 2 // within a beat
+	const depth = 2 // that of a beat's labels
 	if at(s, i) != '{' {
 		if end = skipValue(s, i, depth-1); end != invalid && !s[i:end].isEmpty() {
 			return nil, end, errors.New("want an object")

@@ -3,7 +3,7 @@
 //
 //	go run -C internal/bench . [flags] [part ...]
 //
-// With no part named it runs all but the soak, which takes over twelve minutes.
+// With no part named it runs all but the soak, which takes twelve minutes.
 package main
 
 import (

@@ -98,6 +98,22 @@ func endedSilence(r *Rig) {
 	}
 }
 
+func loweredTimeout(r *Rig) {
+	m := r.StartIn(r.Place, r.Engine(engine.Config{Interval: 5 * time.Second, Timeout: time.Minute}))
+	Beat(engine.Beat{ID: "w"}, m)
+	r.Clock.Advance(50 * time.Second)
+	m.Announced("w joined")
+	m.Stop()
+
+	m = r.Start()
+	Beat(engine.Beat{ID: "w"}, m)
+	m.looked()
+	m.Kill()
+
+	st, _ := r.Start().Stream("w")
+	testkit.Equal(r, []time.Duration{st.Silence, st.Timeout}, []time.Duration{0, 15 * time.Second})
+}
+
 func shutdownStoresBeats(r *Rig) {
 	m := r.Start()
 	Beat(engine.Beat{ID: "w", Activity: "starting up"}, m)

@@ -3,8 +3,12 @@ package storecore_test
 import (
 	"maps"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/storecore"
 	"github.com/vitals/vitals/internal/storecore/storetest"
 	"github.com/vitals/vitals/internal/testkit"
@@ -58,6 +62,41 @@ func (m *memory) Commit(entries []storecore.Entry, head storecore.Head) error {
 	}
 	m.head = head
 	return nil
+}
+
+// A hanging backend does not return from a commit until its gate is open.
+type hanging struct {
+	memory
+	gate atomic.Pointer[chan struct{}]
+}
+
+func (h *hanging) Commit(entries []storecore.Entry, head storecore.Head) error {
+	if gate := h.gate.Load(); gate != nil {
+		<-*gate
+	}
+	return h.memory.Commit(entries, head)
+}
+
+func TestStoreThatHangsIsFailingUntilItAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		eng, backend := testkit.Engine(t, engine.Config{}), &hanging{memory: memory{values: map[storecore.Key][]byte{}}}
+		st, err := storecore.Open(t.Context(), eng, backend, storecore.Config{})
+		testkit.Must(t, err)
+		gate := make(chan struct{})
+		backend.gate.Store(&gate)
+		testkit.Must(t, eng.Expect("job"))
+
+		var errs []string
+		for range 2 {
+			time.Sleep(storecore.SyncTimeout - time.Second)
+			errs = append(errs, st.Status().Error)
+		}
+		close(gate)
+		testkit.Must(t, eng.Sync(t.Context(), "job"))
+		errs = append(errs, st.Status().Error)
+		testkit.Must(t, st.Close())
+		testkit.Equal(t, errs, []string{"", "a commit has had no answer for over 10s", ""})
+	})
 }
 
 func TestSuite(t *testing.T) {

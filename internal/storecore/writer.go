@@ -245,7 +245,23 @@ func (t *Term) commit(entries []Entry, rest bool) (n int, err error) {
 	if n < len(entries) || !rest {
 		head.Streams, head.Behind, head.Counted = 0, true, t.backend.Head().Counted
 	}
+	defer t.watchForHang()()
 	return n, t.backend.Commit(entries[:n], head)
+}
+
+// watchForHang reports the store as failing unless stop is called in time. A disk that
+// hangs returns no error, and yet callers of Sync are being turned away.
+func (t *Term) watchForHang() (stop func()) {
+	reported := make(chan struct{})
+	timer := time.AfterFunc(SyncTimeout, func() {
+		defer close(reported)
+		t.Storing.Set(fmt.Errorf("a commit has had no answer for over %v", SyncTimeout))
+	})
+	return func() {
+		if !timer.Stop() {
+			<-reported // or the report could overwrite the commit's outcome
+		}
+	}
 }
 
 // fail answers all who wait. Their changes stay noted, and are stored if the backend recovers.

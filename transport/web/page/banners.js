@@ -2,7 +2,7 @@
 
 const banner = (tone, headline, text, detail) => el("p", { class: `banner ${tone}` }, el("b", {}, headline), ` ${text}`, note(detail));
 
-// A store that hangs has no error, only a lag that grows.
+// A store that works, but too slowly, has no error: only a lag that grows.
 const failing = (store) => store.error || store.lag_ns > 60e9;
 
 function showMonitor({ sources, stores }) {

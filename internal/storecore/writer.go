@@ -21,8 +21,11 @@ func linger(entries int) time.Duration {
 // deleting them would triple the work.
 const burstEntries, recentPeriod = 100, 5 * time.Second
 
+// maxForFollowers is the size past which a generation takes no deletion that only followers need.
+const maxForFollowers = 100_000
+
 // A generation is the changes that are noted between two seals. It has one value for
-// each key, so an outage cannot grow it past the table. It may take several commits.
+// each key, so an outage cannot grow it much past the table. It may take several commits.
 type generation struct {
 	entries    map[Key][]byte
 	waiters    []chan<- error
@@ -57,9 +60,11 @@ func signal(c chan<- struct{}) {
 }
 
 // set notes an entry. A stream that comes and goes between two seals leaves nothing, or
-// short jobs would fill the memory during an outage. The caller holds the lock.
+// short jobs would fill the memory during an outage. Only a store with followers keeps
+// the deletion, since they have heard the stream too. The caller holds the lock.
 func (t *Term) set(e Entry) {
-	if _, sealed := t.sealed.entries[e.Key]; e.Value == nil && !sealed && t.open.entries[e.Key] != nil {
+	forFollowers := t.cfg.Renew > 0 && e.Kind == Streams && len(t.open.entries) <= maxForFollowers
+	if _, sealed := t.sealed.entries[e.Key]; e.Value == nil && !sealed && !forFollowers && t.open.entries[e.Key] != nil {
 		if stored, err := t.backend.Get(e.Key); stored == nil && err == nil {
 			delete(t.open.entries, e.Key)
 			return

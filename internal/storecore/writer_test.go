@@ -84,3 +84,13 @@ func TestJobsThatComeAndGoDuringAnOutageLeaveNothing(t *testing.T) {
 	term.readLedger()
 	testkit.Equal(t, len(term.open.entries), 0)
 }
+
+func TestDeletionsForFollowersAreBounded(t *testing.T) {
+	term, _ := idleTerm(t, Config{Renew: time.Second})
+	for i := range maxForFollowers + 100 {
+		key := Key{Streams, fmt.Sprint("job", i)}
+		term.set(Entry{key, []byte("{}")})
+		term.set(Entry{Key: key})
+	}
+	testkit.Equal(t, len(term.open.entries), maxForFollowers)
+}

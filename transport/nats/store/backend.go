@@ -49,11 +49,10 @@ func (b *backend) release() error {
 
 func (b *backend) Commit(entries []storecore.Entry, head storecore.Head) (err error) {
 	defer func(began time.Time) { b.tenure.record(began, b.bucket.cfg.Lease, err) }(time.Now())
-	if !b.doubt {
-		entries = slices.DeleteFunc(slices.Clone(entries), func(e storecore.Entry) bool {
-			return e.Value == nil && b.values[e.Kind][e.Name] == nil
-		})
-	}
+	// A stream's deletion is written even if it has no record: it tells followers to forget it.
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e storecore.Entry) bool {
+		return e.Kind != storecore.Streams && b.deletesNothing(e)
+	})
 	err = b.write(entries, head)
 	if errors.Is(err, errLeaseChanged) || errors.Is(err, jetstream.ErrNoStreamResponse) {
 		if err = b.findLease(); err == nil {
@@ -64,6 +63,11 @@ func (b *backend) Commit(entries []storecore.Entry, head storecore.Head) (err er
 		err = b.commitWhenFull(entries, err)
 	}
 	return err
+}
+
+// deletesNothing reports whether e deletes a key that the bucket is known to lack.
+func (b *backend) deletesNothing(e storecore.Entry) bool {
+	return e.Value == nil && !b.doubt && b.values[e.Kind][e.Name] == nil
 }
 
 // write makes one attempt at a commit, after any repair that is due.
@@ -183,6 +187,9 @@ func (b *backend) commitWhenFull(entries []storecore.Entry, full error) error {
 		return full
 	}
 	for _, e := range entries {
+		if b.deletesNothing(e) {
+			continue // its marker would need room
+		}
 		if err := b.bucket.remove(bucketKey(e.Key), b.leaseSeq); err != nil {
 			return err
 		}

@@ -166,6 +166,21 @@ func TestExpectAndForgetOnEitherReplicaReachBoth(t *testing.T) {
 	b.Announced("retired forgotten", "hired expected")
 }
 
+func TestStreamThatIsForgottenBeforeItIsStoredStaysForgotten(t *testing.T) {
+	r := newRig(t)
+	a, b := r.pair()
+	a.Announced()
+	a.Held(func() { // so that both changes are in one commit
+		beat(engine.Beat{ID: "job", Incarnation: 1, Goodbye: true, Error: "disk full"}, a, b)
+		a.Forget("job")
+	})
+	a.Stored("job")
+	a.Announced("job failed", "job forgotten")
+	a.Kill()
+	b.Announced()
+	testkit.Equal(t, ids(b), nil)
+}
+
 func TestDeposedLeaderCannotWrite(t *testing.T) {
 	r := newRig(t)
 	a, proxy := r.startBehind("a")

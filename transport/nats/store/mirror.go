@@ -124,7 +124,7 @@ func (m *mirror) update(ctx context.Context, b *bucket, used bool, changed map[s
 			if err := m.apply(e, seq); err != nil {
 				return err
 			}
-			if key.Kind == storecore.Streams && differ(old, e.value) {
+			if key.Kind == storecore.Streams && (e.value == nil || differ(old, e.value)) {
 				changed[key.Name] = true
 			}
 			return nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"io/fs"
 	"net/http"
@@ -91,9 +92,17 @@ func (p *pager) awaitText(text string) {
 	testkit.Eventually(p.t, "the pager has "+text, func() bool { return strings.Contains(p.text.String(), text) })
 }
 
+// beatTo asks again after a 503, as a worker does. A replica gives one if its probe of
+// NATS has timed out, which a busy machine can cause at these short intervals.
 func beatTo(t *testing.T, monitor *process, b engine.Beat) {
 	t.Helper()
-	testkit.Must(t, operator{t, monitor.url("HTTP")}.sender().Send(t.Context(), []engine.Beat{b}))
+	sender := operator{t, monitor.url("HTTP")}.sender()
+	var err error
+	testkit.Eventually(t, "the monitor is available", func() bool {
+		err = sender.Send(t.Context(), []engine.Beat{b})
+		return !errors.Is(err, engine.ErrUnavailable)
+	})
+	testkit.Must(t, err)
 }
 
 func TestADeathJustAfterARestartAndALaterOneAreBothPagedByID(t *testing.T) {
@@ -149,7 +158,7 @@ func TestNoticesWaitThroughAFailoverAndALostBrokerIsPaged(t *testing.T) {
 	a := startServe(t, append(flags, "--replica=a")...)
 	a.logged("vitals: leading")
 	b := startServe(t, append(flags, "--replica=b")...)
-	beatTo(t, a, engine.Beat{ID: "x", Goodbye: true, Error: "exit 1"})
+	beatTo(t, a, engine.Beat{ID: "x", Incarnation: 1, Goodbye: true, Error: "exit 1"})
 	a.logged("cannot notify")
 	testkit.Equal(t, a.stop(), 0)
 

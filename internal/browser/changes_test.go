@@ -77,6 +77,14 @@ func TestRestoreDoesNotReadLikeARecovery(t *testing.T) {
 	p.shows("#history div", "joined")
 }
 
+func TestRestoredStreamThatDiesIsShownAsDead(t *testing.T) {
+	m := newDeployedMonitor(t)
+	m.beat(engine.Beat{ID: "w"})
+	m.restart(web.Config{})
+	m.clk.Advance(time.Minute)
+	open(t, m.url+"#id=w").shows("#strip div:last-child", "dead")
+}
+
 func TestTimesShowTheReadersZoneAndAnEarlierDay(t *testing.T) {
 	m := newMonitor(t, "", web.Config{})
 	m.beat(engine.Beat{ID: "w", Goodbye: true, Error: "crashed"})

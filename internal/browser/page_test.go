@@ -167,6 +167,36 @@ func TestFailingStoreIsShownAndHidesNoVerdict(t *testing.T) {
 	p.shows(".banner, #story .remark, #history div", "was muted until 01:00:00 UTC", "joined")
 }
 
+// A slowStore has no error, but is far behind.
+type slowStore struct{ failingStore }
+
+func (slowStore) Status() engine.StoreStatus {
+	return engine.StoreStatus{Name: "vitals.db", Lag: 2 * time.Minute}
+}
+
+func TestStoreThatIsFarBehindIsShown(t *testing.T) {
+	m := newMonitor(t, "", web.Config{})
+	m.eng.Attach(slowStore{})
+	p := open(t, m.url)
+	p.shows(".banner b", "The store vitals.db is failing.")
+	testkit.Equal(t, run(p, chromedp.Title()), "store failing · vitals")
+}
+
+func TestOldListGivesItsOwnTimeAfterAVisitToAWorker(t *testing.T) {
+	m := newMonitor(t, "", web.Config{})
+	m.beat(engine.Beat{ID: "a"})
+	p := open(t, m.url)
+	p.click(ids)
+	p.shows("#worker-title", "a alive")
+	m.clk.Advance(time.Minute)
+	p.shows("#worker-title", "a dead")
+
+	m.down.Store(true)
+	p.back()
+	p.shows(".lost "+ids, "a")
+	testkit.Contains(t, eval[string](p, "lost.innerText"), "This is how things stood at 00:00:00 UTC")
+}
+
 func TestDroppedFeedIsShownAndMadeGood(t *testing.T) {
 	m := newMonitor(t, "", web.Config{})
 	m.beat(engine.Beat{ID: "a"})

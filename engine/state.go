@@ -50,7 +50,7 @@ const (
 	CauseFailed                        // one of its runs has ended with an error
 	CauseRestarted                     // another incarnation has taken it over
 	CauseConflict                      // several incarnations have shared it for longer than a timeout
-	CauseUpdated                       // its labels or interval have changed, or it has lost a longer timeout
+	CauseUpdated                       // its labels or interval have changed, or its timeout has dropped to the engine's or below
 	CauseExpected                      // Expect or Track has named it, or its policy has changed
 	CauseRestored                      // Restore has brought it back
 	CauseForgotten                     // it has been dropped from the table

@@ -66,7 +66,7 @@ func (u *rules) hear(r *record, b *Beat, rd *reading, m moment) Cause {
 	from, described, interval := r.state, r.description, r.interval()
 	// A store saves each beat of a stream whose timeout is longer than the engine's. It
 	// needs an event when that ends, or it would go on counting a silence that is over.
-	wasRare := r.source != rd.source && r.timeout(m) > u.timeout
+	wasRare := (r.source != rd.source || r.detail != nil) && r.timeout(m) > u.timeout
 	if r.flags.has(flagUnheard) && !r.flags.has(flagStill) {
 		r.moved = m.now // the time before this engine could hear it is no stall
 	}
@@ -98,7 +98,7 @@ func (u *rules) hear(r *record, b *Beat, rd *reading, m moment) Cause {
 	if r.detail != nil || b.Error != "" || len(b.Stalls) > 0 {
 		r.takeDetail(b, from, m)
 	}
-	updated := wasRare && r.timeout(m) <= u.timeout
+	updated := wasRare && !b.Goodbye && r.timeout(m) <= u.timeout
 	if now := r.interval(); now != interval || r.description != described {
 		updated = updated || now != interval || r.description.traits().labels != described.traits().labels
 		r.flags &^= flagStill.when(now > interval)

@@ -79,6 +79,9 @@ func (t *Term) catchUp(snap engine.Snapshot, whole bool) {
 				return !keeps
 			}
 			value, _ := t.get(Key{Streams, st.ID})
+			if !t.rare(&st) && hasSilence(value) {
+				t.silent[st.ID] = recheck // the event that ended it may be among those missed
+			}
 			return Gist(value) == gist(&st)
 		},
 		Unknown: func(id string) {

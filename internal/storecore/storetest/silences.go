@@ -98,20 +98,47 @@ func endedSilence(r *Rig) {
 	}
 }
 
-func loweredTimeout(r *Rig) {
+func loweredTimeout(r *Rig) { lowersTimeout(r, 1) }
+
+func loweredTimeoutPastTheLedger(r *Rig) { lowersTimeout(r, 200) }
+
+func lowersTimeout(r *Rig, streams int) {
 	m := r.StartIn(r.Place, r.Engine(engine.Config{Interval: 5 * time.Second, Timeout: time.Minute}))
-	Beat(engine.Beat{ID: "w"}, m)
-	r.Clock.Advance(50 * time.Second)
-	m.Announced("w joined")
+	beatAll := func() {
+		for i := range streams {
+			Beat(engine.Beat{ID: fmt.Sprint("w", i)}, m)
+		}
+	}
+	beatAll()
+	r.Clock.Advance(30 * time.Second)
 	m.Stop()
 
-	m = r.Start()
-	Beat(engine.Beat{ID: "w"}, m)
+	m = r.StartIn(r.Place, r.Engine(engine.Config{LedgerSize: 64}))
+	m.looked()
+	m.Held(beatAll)
+	m.looked()
+	m.looked() // the first look may have come before the store caught up
+	m.Kill()
+
+	restored := r.Start().Find(engine.Query{Text: "w"})
+	testkit.Equal(r, len(restored), streams)
+	for _, st := range restored {
+		testkit.Equal(r, []time.Duration{st.Silence, st.Timeout}, []time.Duration{0, 15 * time.Second})
+	}
+}
+
+func startWithShortGrace(r *Rig) {
+	m := r.Start()
+	testkit.Must(r, m.Expect("job", engine.WithInterval(time.Minute), engine.WithGrace(10*time.Second)))
+	Beat(engine.Beat{ID: "job"}, m)
+	r.Clock.Advance(time.Minute)
+	m.looked()
+	Beat(engine.Beat{ID: "job", Started: true}, m)
 	m.looked()
 	m.Kill()
 
-	st, _ := r.Start().Stream("w")
-	testkit.Equal(r, []time.Duration{st.Silence, st.Timeout}, []time.Duration{0, 15 * time.Second})
+	st, _ := r.Start().Stream("job")
+	testkit.Equal(r, []any{st.Started, st.Silence}, []any{true, time.Duration(0)})
 }
 
 func shutdownStoresBeats(r *Rig) {

@@ -95,7 +95,7 @@ func TestStoreThatHangsIsFailingUntilItAnswers(t *testing.T) {
 		testkit.Must(t, eng.Sync(t.Context(), "job"))
 		errs = append(errs, st.Status().Error)
 		testkit.Must(t, st.Close())
-		testkit.Equal(t, errs, []string{"", "a commit has had no answer for over 10s", ""})
+		testkit.Equal(t, errs, []string{"", "a commit has taken over 10s", ""})
 	})
 }
 

@@ -21,8 +21,9 @@ func linger(entries int) time.Duration {
 // deleting them would triple the work.
 const burstEntries, recentPeriod = 100, 5 * time.Second
 
-// maxForFollowers is the size past which a generation takes no deletion that only followers need.
-const maxForFollowers = 100_000
+// maxForFollowers bounds a generation's deletions of streams that were never stored. Each
+// takes room in the store for a while, and after an outage they all come at once.
+const maxForFollowers = 1000
 
 // A generation is the changes that are noted between two seals. It has one value for
 // each key, so an outage cannot grow it much past the table. It may take several commits.
@@ -33,6 +34,8 @@ type generation struct {
 	rev        uint64       // how far it covers the ledger
 	catchingUp bool         // the table has changes that are yet to be noted
 	deleted    map[Key]bool // its deletions that makeRoom has committed early
+
+	forFollowers int // counts its deletions of streams that were never stored
 
 	// These are set when it is sealed.
 	sealed time.Time
@@ -60,14 +63,17 @@ func signal(c chan<- struct{}) {
 }
 
 // set notes an entry. A stream that comes and goes between two seals leaves nothing, or
-// short jobs would fill the memory during an outage. Only a store with followers keeps
-// the deletion, since they have heard the stream too. The caller holds the lock.
+// short jobs would fill the memory during an outage. But a store with a lease may have
+// followers, which have heard the stream too, so it keeps the deletion of the record.
+// The caller holds the lock.
 func (t *Term) set(e Entry) {
-	forFollowers := t.cfg.Renew > 0 && e.Kind == Streams && len(t.open.entries) <= maxForFollowers
-	if _, sealed := t.sealed.entries[e.Key]; e.Value == nil && !sealed && !forFollowers && t.open.entries[e.Key] != nil {
+	if _, sealed := t.sealed.entries[e.Key]; e.Value == nil && !sealed && t.open.entries[e.Key] != nil {
 		if stored, err := t.backend.Get(e.Key); stored == nil && err == nil {
-			delete(t.open.entries, e.Key)
-			return
+			if t.cfg.Renew == 0 || e.Kind != Streams || t.open.forFollowers == maxForFollowers {
+				delete(t.open.entries, e.Key)
+				return
+			}
+			t.open.forFollowers++
 		}
 	}
 	t.open.entries[e.Key] = e.Value
@@ -260,7 +266,7 @@ func (t *Term) watchForHang() (stop func()) {
 	reported := make(chan struct{})
 	timer := time.AfterFunc(SyncTimeout, func() {
 		defer close(reported)
-		t.Storing.Set(fmt.Errorf("a commit has had no answer for over %v", SyncTimeout))
+		t.Storing.Set(fmt.Errorf("a commit has taken over %v", SyncTimeout))
 	})
 	return func() {
 		if !timer.Stop() {

@@ -88,7 +88,7 @@ func (b *backend) put(entries []storecore.Entry, head storecore.Head, repairing 
 	}
 	batch := make([]entry, len(entries))
 	for i, e := range entries {
-		batch[i] = entry{bucketKey(e.Key), e.Value}
+		batch[i] = entry{key: bucketKey(e.Key), value: e.Value}
 	}
 	seq, err := b.bucket.commit(batch, l, b.leaseSeq)
 	if err != nil {

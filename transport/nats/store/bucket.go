@@ -72,6 +72,9 @@ type bucket struct {
 type entry struct {
 	key   string
 	value []byte
+	// deleted is set when a client's deletion is read. It is not set for the marker that a
+	// server with LimitMarkerTTL leaves when that deletion expires.
+	deleted bool
 }
 
 func newBucket(nc *nats.Conn, cfg Config) (b *bucket, err error) {
@@ -211,8 +214,10 @@ func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit fu
 			return after, err
 		}
 		e := entry{key: strings.TrimPrefix(msg.Header.Get(jetstream.SubjectHeader), b.prefix)}
-		if msg.Header.Get(operationHeader) == "" && msg.Header.Get(jetstream.MarkerReasonHeader) == "" {
-			e.value = append([]byte{}, msg.Data...)
+		if msg.Header.Get(jetstream.MarkerReasonHeader) == "" {
+			if e.deleted = msg.Header.Get(operationHeader) != ""; !e.deleted {
+				e.value = append([]byte{}, msg.Data...)
+			}
 		}
 		if err := visit(e, after); err != nil || !many {
 			return after, err
@@ -230,7 +235,7 @@ func (b *bucket) commit(entries []entry, l lease, held uint64) (uint64, error) {
 		return 0, nats.ErrDisconnected
 	}
 	defer func(began time.Time) { b.pace.record(len(entries), time.Since(began)) }(time.Now())
-	last, batch := b.message(entry{leaseKey, storecore.Encode(l)}), rand.Text()
+	last, batch := b.message(entry{key: leaseKey, value: storecore.Encode(l)}), rand.Text()
 	place := func(msg *nats.Msg, i int) *nats.Msg {
 		msg.Header.Set("Nats-Batch-Id", batch)
 		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))

@@ -13,13 +13,13 @@ import (
 
 func TestUnreadableBucketIsRefusedAndLeftAlone(t *testing.T) {
 	for want, e := range map[string]entry{
-		"format 3":           {streamKey("w"), []byte(`{"v":3,"state":{"new":true}}`)},
-		"upgrade vitals":     {leaseKey, []byte(`{"v":9}`)},
-		"no format version":  {streamKey("w"), []byte(`{"id":"w","state":"alive"}`)},
-		"unexpected end":     {streamKey("w"), []byte{}},
-		"unknown state":      {streamKey("w"), []byte(`{"v":1,"id":"w","state":"zombie"}`)},
-		`not a record of "w`: {streamKey("w"), []byte(`{"v":1,"id":"x","state":"alive"}`)},
-		"no such key":        {"settings", []byte("another program's")},
+		"format 3":           {key: streamKey("w"), value: []byte(`{"v":3,"state":{"new":true}}`)},
+		"upgrade vitals":     {key: leaseKey, value: []byte(`{"v":9}`)},
+		"no format version":  {key: streamKey("w"), value: []byte(`{"id":"w","state":"alive"}`)},
+		"unexpected end":     {key: streamKey("w"), value: []byte{}},
+		"unknown state":      {key: streamKey("w"), value: []byte(`{"v":1,"id":"w","state":"zombie"}`)},
+		`not a record of "w`: {key: streamKey("w"), value: []byte(`{"v":1,"id":"x","state":"alive"}`)},
+		"no such key":        {key: "settings", value: []byte("another program's")},
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t)

@@ -108,8 +108,9 @@ func (m *mirror) lapsed() bool {
 	return m.read.Sub(m.renewed) > time.Duration(m.lease.DurationMS)*time.Millisecond
 }
 
-// update reads what is new in b, and marks in changed the streams whose verdict or
-// settings are not what they were. Used says that b has been written to.
+// update reads what is new in b, and marks in changed the streams that have been deleted,
+// or whose verdict or settings are not what they were. Used says that b has been
+// written to.
 func (m *mirror) update(ctx context.Context, b *bucket, used bool, changed map[string]bool) (err error) {
 	was, wasSeq := m.lease, m.leaseSeq
 	// Deletions that have expired unseen show only in a complete reading.
@@ -124,7 +125,7 @@ func (m *mirror) update(ctx context.Context, b *bucket, used bool, changed map[s
 			if err := m.apply(e, seq); err != nil {
 				return err
 			}
-			if key.Kind == storecore.Streams && (e.value == nil || differ(old, e.value)) {
+			if key.Kind == storecore.Streams && (e.deleted || differ(old, e.value)) {
 				changed[key.Name] = true
 			}
 			return nil
@@ -153,7 +154,15 @@ func differ(a, b []byte) bool {
 // readAll replaces the contents with the bucket's, unless it has less to tell than they.
 func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[string]bool) error {
 	next := newContents()
-	err := b.load(ctx, 0, next.apply)
+	var deleted []string // since the last reading; some never had a value to compare
+	err := b.load(ctx, 0, func(e entry, seq uint64) error {
+		if e.deleted && seq > m.seq {
+			if key, _ := parseKey(e.key); key.Kind == storecore.Streams {
+				deleted = append(deleted, key.Name)
+			}
+		}
+		return next.apply(e, seq)
+	})
 	if err != nil || m.loaded && m.follows(next.lease, next.leaseSeq) { // a copy that lags, or a bucket that has lost writes
 		return err
 	}
@@ -168,6 +177,9 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 		return nil
 	}
 	if m.loaded {
+		for _, id := range deleted {
+			changed[id] = true
+		}
 		before, after := m.values[storecore.Streams], next.values[storecore.Streams]
 		for _, values := range []map[string][]byte{before, after} {
 			for id := range values {

@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/vitals/vitals/engine"
 	"github.com/vitals/vitals/internal/storecore"
 	"github.com/vitals/vitals/internal/testkit"
@@ -53,6 +56,39 @@ func TestForgetDuringATakeoverIsNotUndone(t *testing.T) {
 	testkit.Must(t, b.lead(storecore.NoWait, term))
 	testkit.Equal(t, r.record("retired").State, 0)
 	testkit.Equal(t, r.record("kept").State, engine.Pending)
+}
+
+func TestCompleteReadingFindsTheDeletionOfAStreamThatWasNeverStored(t *testing.T) {
+	r := newRig(t)
+	a, b := r.startSteady("a"), r.byHand(func(string) {})
+	rereadAfterABeat := func() int {
+		testkit.Must(t, b.eng.Observe(engine.Beat{ID: "job"}))
+		b.backend.stale = true
+		testkit.Must(t, b.catchUp(t.Context()))
+		return len(b.eng.Streams())
+	}
+	a.Held(func() {
+		beat(engine.Beat{ID: "job"}, a)
+		a.Forget("job")
+	})
+	a.Stored("job")
+	testkit.Equal(t, rereadAfterABeat(), 0)
+	testkit.Equal(t, rereadAfterABeat(), 1) // a deletion acts once
+}
+
+func TestServersMarkerIsNotADeletion(t *testing.T) {
+	r := newRig(t)
+	r.startSteady("a")
+	b := r.byHand(func(string) {})
+	testkit.Must(t, b.eng.Observe(engine.Beat{ID: "job"}))
+
+	// This is what a bucket with LimitMarkerTTL gets when an old deletion of the id expires.
+	_, err := r.js().PublishMsg(t.Context(), &nats.Msg{
+		Subject: "$KV.vitals." + streamKey("job"), Header: nats.Header{jetstream.MarkerReasonHeader: {"MaxAge"}},
+	})
+	testkit.Must(t, err)
+	testkit.Must(t, b.catchUp(t.Context()))
+	testkit.Equal(t, len(b.eng.Streams()), 1)
 }
 
 func TestOrdersOutliveATermThatStoresNothing(t *testing.T) {

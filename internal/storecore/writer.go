@@ -35,7 +35,7 @@ type generation struct {
 	catchingUp bool         // the table has changes that are yet to be noted
 	deleted    map[Key]bool // its deletions that makeRoom has committed early
 
-	forFollowers int // counts its deletions of streams that were never stored
+	forFollowers map[string]bool // the streams that it deletes though they were never stored
 
 	// These are set when it is sealed.
 	sealed time.Time
@@ -69,14 +69,25 @@ func signal(c chan<- struct{}) {
 func (t *Term) set(e Entry) {
 	if _, sealed := t.sealed.entries[e.Key]; e.Value == nil && !sealed && t.open.entries[e.Key] != nil {
 		if stored, err := t.backend.Get(e.Key); stored == nil && err == nil {
-			if t.cfg.Renew == 0 || e.Kind != Streams || t.open.forFollowers == maxForFollowers {
+			if t.cfg.Renew == 0 || e.Kind != Streams || !t.open.deleteForFollowers(e.Name) {
 				delete(t.open.entries, e.Key)
 				return
 			}
-			t.open.forFollowers++
 		}
 	}
 	t.open.entries[e.Key] = e.Value
+}
+
+// deleteForFollowers notes that g deletes a stream that was never stored, and reports
+// whether there is room for that.
+func (g *generation) deleteForFollowers(id string) bool {
+	if g.forFollowers == nil {
+		g.forFollowers = map[string]bool{}
+	}
+	if len(g.forFollowers) < maxForFollowers {
+		g.forFollowers[id] = true
+	}
+	return g.forFollowers[id]
 }
 
 // unstored returns a key's value if it has been noted and may not be in the backend.

@@ -94,3 +94,12 @@ func TestDeletionsForFollowersAreBounded(t *testing.T) {
 	}
 	testkit.Equal(t, len(term.open.entries), maxForFollowers)
 }
+
+func TestOneIDIsOneOfTheDeletionsForFollowers(t *testing.T) {
+	term, _ := idleTerm(t, Config{Renew: time.Second})
+	for _, id := range append(slices.Repeat([]string{"job"}, maxForFollowers+1), "other") {
+		term.set(Entry{Key{Streams, id}, []byte("{}")})
+		term.set(Entry{Key: Key{Streams, id}})
+	}
+	testkit.Equal(t, len(term.open.entries), 2)
+}

@@ -62,7 +62,16 @@ func (b *backend) Commit(entries []storecore.Entry, head storecore.Head) (err er
 	if errors.Is(err, storecore.ErrNoRoom) {
 		err = b.commitWhenFull(entries, err)
 	}
+	// A follower that read a deletion late would forget the id's next run along with it.
+	if err == nil && slices.ContainsFunc(entries, func(e storecore.Entry) bool { return e.Kind == storecore.Streams && e.Value == nil }) {
+		b.tellFollowers()
+	}
 	return err
+}
+
+// tellFollowers has them read the bucket now.
+func (b *backend) tellFollowers() {
+	_ = b.bucket.nc.Publish(b.bucket.cfg.subject(), nil) // they read it soon in any case
 }
 
 // deletesNothing reports whether e deletes a key that the bucket is known to lack.

@@ -89,12 +89,6 @@ func (s *Store) lead(open context.Context, t *storecore.Term) error {
 	if err := s.backend.release(); err != nil && !errors.Is(err, storecore.ErrDeposed) {
 		s.log.Warn("vitals: cannot give up the lease, so it is left to run out", "error", err)
 	}
-	s.tellFollowers()
+	s.backend.tellFollowers()
 	return nil
-}
-
-// tellFollowers has them read the bucket now. A client that has had a write acknowledged
-// may send its next to any of them.
-func (s *Store) tellFollowers() {
-	_ = s.nc.Publish(s.cfg.subject(), nil) // they read it soon in any case
 }

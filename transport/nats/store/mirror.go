@@ -72,6 +72,7 @@ type mirror struct {
 	// These belong to the follower.
 	loaded   bool
 	stale    bool      // only a complete reading will make it current
+	repairs  uint64    // the lease's count at the last complete reading
 	read     time.Time // when the bucket was last read
 	renewed  time.Time // when the lease was last seen to change
 	caughtUp time.Time // the same, for a leader that heard all and had stored it
@@ -154,11 +155,11 @@ func differ(a, b []byte) bool {
 // readAll replaces the contents with the bucket's, unless it has less to tell than they.
 func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[string]bool) error {
 	next := newContents()
-	var deleted []string // since the last reading; some never had a value to compare
+	deleted := map[string]uint64{} // with their sequence numbers; some never had a value to compare
 	err := b.load(ctx, 0, func(e entry, seq uint64) error {
-		if e.deleted && seq > m.seq {
+		if e.deleted {
 			if key, _ := parseKey(e.key); key.Kind == storecore.Streams {
-				deleted = append(deleted, key.Name)
+				deleted[key.Name] = seq
 			}
 		}
 		return next.apply(e, seq)
@@ -177,8 +178,11 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 		return nil
 	}
 	if m.loaded {
-		for _, id := range deleted {
-			changed[id] = true
+		renumbered := next.lease.Repairs != m.repairs // so a low number may be new
+		for id, seq := range deleted {
+			if seq > m.seq || renumbered {
+				changed[id] = true
+			}
 		}
 		before, after := m.values[storecore.Streams], next.values[storecore.Streams]
 		for _, values := range []map[string][]byte{before, after} {
@@ -189,7 +193,7 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 			}
 		}
 	}
-	m.contents, m.loaded = next, true
+	m.contents, m.loaded, m.repairs = next, true, next.lease.Repairs
 	return nil
 }
 

@@ -53,7 +53,7 @@ func (d *desk) serve(msg *nats.Msg) {
 		ans.Error = fmt.Sprintf("%.256s", err)
 	}
 	_ = msg.Respond(storecore.Encode(ans))
-	d.tellFollowers()
+	d.backend.tellFollowers() // the client may send its next write to any of them
 }
 
 // carryOut carries out the orders that are new, and returns why any of them was refused,

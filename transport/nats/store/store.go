@@ -188,7 +188,7 @@ func (s attached) Sync(ctx context.Context, ids ...string) error {
 		err := s.core.Sync(ctx, ids...)
 		if !errors.Is(err, storecore.ErrNotLeading) {
 			if err == nil {
-				s.tellFollowers()
+				s.backend.tellFollowers()
 			}
 			return err
 		}

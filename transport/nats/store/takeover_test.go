@@ -2,10 +2,12 @@ package store
 
 import (
 	"errors"
+	"os"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -74,6 +76,40 @@ func TestCompleteReadingFindsTheDeletionOfAStreamThatWasNeverStored(t *testing.T
 	a.Stored("job")
 	testkit.Equal(t, rereadAfterABeat(), 0)
 	testkit.Equal(t, rereadAfterABeat(), 1) // a deletion acts once
+}
+
+func TestCompleteReadingFindsADeletionAfterTheBucketWasLost(t *testing.T) {
+	var dir string
+	r := newRig(t, func(o *server.Options) { dir = o.StoreDir })
+	a := r.startSteady("a")
+	for range 100 { // so that the new bucket's sequence numbers are lower
+		a.Stored("x")
+	}
+	b := r.byHand(func(string) {})
+	r.srv.Stop()
+	testkit.Must(t, os.RemoveAll(dir))
+	testkit.Must(t, b.eng.Observe(engine.Beat{ID: "job"}))
+	a.Held(func() {
+		beat(engine.Beat{ID: "job"}, a)
+		a.Forget("job")
+	})
+	r.srv.Restart()
+	a.Stored("job")
+	testkit.Eventually(t, "b is connected", b.nc.IsConnected)
+	b.backend.stale = true
+	testkit.Must(t, b.catchUp(t.Context()))
+	testkit.Equal(t, len(b.eng.Streams()), 0)
+}
+
+func TestFollowerReadsADeletionAtOnce(t *testing.T) {
+	r := newRig(t)
+	a, b := r.startSteady("a"), r.startSteady("b") // by itself, b reads the bucket every 12 minutes
+	testkit.Eventually(t, "b has heard of a deletion", func() bool {
+		beat(engine.Beat{ID: "job"}, a, b)
+		a.Forget("job")
+		time.Sleep(100 * time.Millisecond) // a Sync would tell the followers too
+		return len(ids(b)) == 0
+	})
 }
 
 func TestServersMarkerIsNotADeletion(t *testing.T) {

@@ -178,6 +178,13 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 		return err
 	}
 	m.onStop(nc.Close)
+	if o.nats.partitions != nil {
+		starting, err := m.blindWhileStarting()
+		if err != nil {
+			return err
+		}
+		defer starting.Close()
+	}
 	if err := m.restoreAndReceive(ctx, o, nc); err != nil {
 		return err
 	}
@@ -196,4 +203,16 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 		}
 	}
 	return m.startHTTP(&o.http)
+}
+
+// blindWhileStarting holds back the deaths of restored streams until the source that it
+// returns is closed. Their silence counts once their partition's store has opened, but HTTP
+// and gRPC wait for all the others. A quick start is over before the probe has failed.
+func (m *monitor) blindWhileStarting() (*engine.Source, error) {
+	return m.eng.NewSource(engine.SourceConfig{Name: "start", Probe: func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, m.eng.Config().Interval/5)
+		defer cancel()
+		<-ctx.Done()
+		return errors.New("the monitor is still opening its stores")
+	}})
 }

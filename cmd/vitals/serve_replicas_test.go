@@ -166,3 +166,27 @@ func TestBlindLeaderHandsOverToAReplicaThatHears(t *testing.T) {
 	testkit.Eventually(t, "the death is announced", func() bool { return len(deaths()) > 0 })
 	testkit.Equal(t, deaths(), []string{"mortal timeout"})
 }
+
+func TestAPartitionThatIsSlowToOpenKillsNoWorkerOfAnother(t *testing.T) {
+	t.Parallel()
+	const timeout = 2 * time.Second
+	deny := func(subjects ...string) natstest.Option {
+		return func(o *server.Options) {
+			o.Users = []*server.User{{Username: "u", Password: "p", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: subjects}}}}
+		}
+	}
+	srv := natstest.Start(t, natstest.JetStream, deny())
+	m := startRestartable(t, "--nats="+strings.Replace(srv.URL(), "//", "//u:p@", 1), "--nats-store",
+		"--partitions=4", "--partition=0,1", fmt.Sprint("--heartbeat-timeout-seconds=", timeout))
+	testkit.Must(t, unpooledSender(t, m.http).Send(t.Context(), []engine.Beat{{ID: fleetIDs(1)[0][0]}}))
+	testkit.Equal(t, m.stop(), 0)
+
+	// The second bucket gives no answer, so the start waits for longer than the timeout, and fails.
+	srv.Reload(deny("$JS.API.STREAM.INFO.KV_vitals-1of4"))
+	log := finish(t, serveArgs(t, m.args...)...).stderr.String()
+	testkit.Contains(t, log, "leading", "no answer from JetStream")
+	testkit.Equal(t, strings.Contains(log, "state=dead"), false)
+
+	srv.Reload(deny())
+	startServe(t, m.args...).logged("state=dead") // it has really gone
+}

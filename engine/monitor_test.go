@@ -110,6 +110,7 @@ func (s *fakeStore) Status() engine.StoreStatus {
 	return engine.StoreStatus{Name: "fake", Shared: true}
 }
 func (s *fakeStore) CatchUp()              {}
+func (s *fakeStore) Err() error            { return nil }
 func (s *fakeStore) Judges(id string) bool { return id != "elsewhere" }
 
 func (s *fakeStore) History(context.Context, string) ([]engine.Event, error) { return nil, s.err }

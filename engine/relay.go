@@ -17,6 +17,9 @@ type Relay interface {
 	// Each has a reply, which Pass fills in if other monitors alone judge its id. A beat
 	// whose reply has an error was refused here.
 	Pass(from SourceConfig, beats []Beat, replies []Reply) error
+	// Err says why Pass would fail now. It must not wait, and must be nil unless the
+	// failure also makes one of the engine's sources blind.
+	Err() error
 }
 
 // AddRelay adds a relay, until remove is called. While the engine also has a shared store,
@@ -92,7 +95,7 @@ func (s *Source) relay(relays []Relay, beats []Beat, replies []Reply) []Reply {
 		replies = append(replies, reply)
 	}
 	if err := relays[0].Pass(s.cfg, beats, replies[first:]); err != nil {
-		err = fmt.Errorf("%w: cannot pass the beat on to the other monitors: %w", ErrUnavailable, err)
+		err = notPassed(err)
 		for i := first; i < len(replies); i++ {
 			if replies[i].Err == nil {
 				replies[i].Err = err
@@ -100,4 +103,20 @@ func (s *Source) relay(relays []Relay, beats []Beat, replies []Reply) []Reply {
 		}
 	}
 	return replies
+}
+
+func notPassed(err error) error {
+	return fmt.Errorf("%w: cannot pass the beat on to the other monitors: %w", ErrUnavailable, err)
+}
+
+// NeedsRelay reports whether the engine has restored a stream that it waits for, and whose
+// last beat came by one of its [SourceConfig.Balanced] sources. The next may reach
+// another monitor, so a relay that does not work is then blindness.
+func (e *Engine) NeedsRelay() bool {
+	for name := range e.balancedNames.Range {
+		if _, restored := e.restoredNames.Load(name); restored {
+			return true
+		}
+	}
+	return false
 }

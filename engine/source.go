@@ -102,6 +102,9 @@ func (e *Engine) NewSource(cfg SourceConfig) (*Source, error) {
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 		s.unregister = e.probed.add(s)
 	}
+	if cfg.Balanced {
+		e.balancedNames.Store(s.name, nil)
+	}
 	// A pause that this source's workers could die of must be noticed.
 	e.coverage.Tolerate(max(class.timeout-class.interval, e.cfg.CheckInterval*4) / 2)
 	return s, nil
@@ -113,6 +116,17 @@ func (s *Source) Interval() time.Duration { return s.class.intervalFor(0) }
 // Timeout returns the timeout of a sender that declares the given interval, or none.
 func (s *Source) Timeout(declared time.Duration) time.Duration {
 	return s.class.timeoutFor(s.class.intervalFor(min(declared, MaxInterval)))
+}
+
+// Err returns why the source would refuse any beat now, or nil: it or its engine is
+// closed, or beats cannot be passed on to the other monitors.
+func (s *Source) Err() error {
+	if relays := s.relays(); relays != nil {
+		if err := (*relays)[0].Err(); err != nil {
+			return notPassed(err)
+		}
+	}
+	return s.checkOpen()
 }
 
 // Observe takes one beat. A beat that it refuses is counted and logged, and

@@ -4,7 +4,6 @@ package faults
 
 import (
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,8 +14,8 @@ import (
 // connections to each in turn.
 type balancer struct{ http, grpc *testkit.Proxy }
 
-// startBalancer checks each monitor's /healthz, as a real one would. It shuns a
-// monitor that fails while another passes.
+// startBalancer checks each monitor's /readyz. As a strict one does, it shuns a
+// monitor that fails even if no other passes.
 func startBalancer(d *deployment) balancer {
 	a, b := d.monitors[0], d.monitors[1]
 	lb := balancer{testkit.NewProxy(d.t, a.http, b.http), testkit.NewProxy(d.t, a.grpc, b.grpc)}
@@ -25,9 +24,8 @@ func startBalancer(d *deployment) balancer {
 	d.t.Cleanup(checking.Wait)
 	checking.Go(func() {
 		for ; d.t.Context().Err() == nil; time.Sleep(d.interval / 5) {
-			healthy := []bool{a.healthy(client), b.healthy(client)}
-			for i, m := range d.monitors {
-				shunned := !healthy[i] && slices.Contains(healthy, true)
+			for _, m := range d.monitors {
+				shunned := !m.passes(client, "/readyz")
 				lb.http.Shun(m.http, shunned)
 				lb.grpc.Shun(m.grpc, shunned)
 			}
@@ -41,12 +39,12 @@ func (d *deployment) awaitHealth() {
 	client := &http.Client{Timeout: testkit.Patience}
 	testkit.Eventually(d.t, "both monitors are healthy", func() bool {
 		time.Sleep(20 * time.Millisecond)
-		return d.monitors[0].healthy(client) && d.monitors[1].healthy(client)
+		return d.monitors[0].passes(client, "/healthz") && d.monitors[1].passes(client, "/healthz")
 	})
 }
 
-func (m *monitor) healthy(client *http.Client) bool {
-	resp, err := client.Get("http://" + m.http + "/healthz")
+func (m *monitor) passes(client *http.Client, check string) bool {
+	resp, err := client.Get("http://" + m.http + check)
 	if err != nil {
 		return false
 	}

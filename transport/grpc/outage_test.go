@@ -80,6 +80,7 @@ func TestAFailingProbeIsBlindness(t *testing.T) {
 type brokenRelay struct{}
 
 func (brokenRelay) CatchUp()           {}
+func (brokenRelay) Err() error         { return nil }
 func (brokenRelay) Judges(string) bool { return true }
 func (brokenRelay) Pass(engine.SourceConfig, []engine.Beat, []engine.Reply) error {
 	return errors.New("NATS is reconnecting")

@@ -91,6 +91,15 @@ func (r *relay) Pass(from engine.SourceConfig, beats []engine.Beat, replies []en
 	return err
 }
 
+// Err is nil until the relay has a probe. Until then its trouble blinds nobody, so beats
+// must keep coming: the first starts the probe.
+func (r *relay) Err() error {
+	if rt := r.route.Load(); rt != nil && r.probed.Load() {
+		return cmp.Or(rt.fault, connError(rt.line.nc))
+	}
+	return nil
+}
+
 // open returns the route, if it works.
 func (r *relay) open(ctx context.Context) (*route, error) {
 	if err := r.beginProbing(); err != nil {

@@ -227,6 +227,7 @@ func TestARelayThatIsForbiddenSaysSoOnceItIsNeeded(t *testing.T) {
 		publish(t, r.nc, "vitals.beat.a", "")
 		r.clk.Advance(time.Minute)
 		r.want("a joined", "a timeout") // a fleet that is all on NATS loses nothing
+		testkit.Must(t, r.http.Err())   // or a balancer would hold back the beat that shows the need
 
 		testkit.ErrorIs(t, r.http.Observe(engine.Beat{ID: "w"}), nats.ErrPermissionViolation, "_VITALS.beats")
 		r.want("w joined", "nats relay blind")
@@ -234,12 +235,24 @@ func TestARelayThatIsForbiddenSaysSoOnceItIsNeeded(t *testing.T) {
 		r.clk.Advance(2 * time.Minute)
 		r.want("b joined", "b timeout")
 		testkit.ErrorIs(t, r.http.Observe(engine.Beat{ID: "w"}), engine.ErrUnavailable)
+		testkit.ErrorIs(t, r.http.Err(), engine.ErrUnavailable, "_VITALS.beats")
 		awaitLog(t, r.log, "cannot relay beats")
 
 		srv.Reload(grant(">", ">"))
 		r.clk.Advance(15 * sec)
 		r.want("nats relay sighted")
 		testkit.Must(t, r.http.Observe(engine.Beat{ID: "w"}))
+	}
+}
+
+func TestARelayThatIsForbiddenKillsNoRestoredWorkerThatNeedsIt(t *testing.T) {
+	srv := natstest.Start(t, func(o *server.Options) { o.Users = []*server.User{user("u", ">", "vitals.>")} })
+	for source, want := range map[string]engine.State{"http": engine.Alive, "nats": engine.Dead} {
+		r := newReplica(t, srv.Connect(as("u")), bucket{name: "fleet"}, vitalsnats.Config{})
+		testkit.Must(t, r.Restore([]engine.Stream{{ID: "w", State: engine.Alive, Source: source}}))
+		r.clk.Advance(time.Minute)
+		st, _ := r.Stream("w")
+		testkit.Equal(t, st.State, want)
 	}
 }
 
@@ -254,8 +267,13 @@ func TestAReplicaThatIsCutOffRefusesBeatsAndBlamesNobody(t *testing.T) {
 	b.clk.Advance(5 * time.Minute)
 	b.want("ours joined", "nats blind", "nats relay blind")
 
+	testkit.ErrorIs(t, b.http.Err(), transport.ErrDisconnected)
+
 	srv.Heal(b.nc)
-	b.clk.Advance(10 * sec)
+	b.clk.Advance(sec)
+	b.want()
+	testkit.Must(t, b.http.Err()) // before it is sighted, since silence counts from now
+	b.clk.Advance(9 * sec)
 	b.want("nats sighted", "nats relay sighted")
 	testkit.Must(t, b.http.Observe(engine.Beat{ID: "ours"}))
 	a.want("theirs joined", "ours joined")

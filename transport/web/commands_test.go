@@ -216,6 +216,7 @@ func TestAFailingStoreIsVisible(t *testing.T) {
 	st.failure = "disk full"
 	st.mu.Unlock()
 	s.do("GET /healthz", "").is(503, "store vitals.db is failing: disk full")
+	s.do("GET /readyz", "").is(200) // verdicts go on, so beats must too
 	s.do("GET /v1/stats", "").is(200, `"stores":[{"name":"vitals.db"`, `"error":"disk full"`)
 	s.do("GET /v1/history", "").is(503, "bad sector")
 }

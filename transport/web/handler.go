@@ -37,7 +37,7 @@ type Config struct {
 
 	// Token, if set, must come with each request as "Authorization: Bearer".
 	// Only the status page, which holds no data and asks for the token, and the
-	// status code of /healthz are given without it.
+	// status codes of /healthz and /readyz are given without it.
 	Token string
 
 	// BeatToken, if set, is a second secret that can only beat and ping. For those,
@@ -57,7 +57,7 @@ type Config struct {
 	// Metrics, if set, serves GET /metrics. See package metrics.
 	Metrics http.Handler
 
-	// Ready, if set, is asked at each health check. An error makes it fail: use
+	// Ready, if set, is asked by /healthz and /readyz. An error makes them fail: use
 	// it until the host's receivers are listening.
 	Ready func() error
 }
@@ -96,7 +96,8 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 	h.open, h.shut = context.WithCancel(context.Background())
 	h.routes = map[string]methods{
 		"":            {"GET": servePage},
-		"healthz":     {"GET": h.health},
+		"healthz":     {"GET": h.check(h.unhealthy)},
+		"readyz":      {"GET": h.check(h.unready)},
 		"v1/stats":    {"GET": h.stats},
 		"v1/watch":    {"GET": h.limitWatch},
 		"v1/streams":  {"GET": h.listStreams},
@@ -170,7 +171,7 @@ const pingRoute = "ping/"
 
 func accessOf(route string) access {
 	switch route {
-	case "", "healthz":
+	case "", "healthz", "readyz":
 		return public
 	case "v1/beats", "v1/beats/", pingRoute:
 		return beating
@@ -211,7 +212,7 @@ func (h *Handler) admit(r *http.Request, path, id string) error {
 
 var errHandlerClosed = fmt.Errorf("web: %w", engine.ErrClosed)
 
-// Close stops taking beats, fails the health check and ends the open feeds. Call
+// Close stops taking beats, fails the health checks and ends the open feeds. Call
 // it before [http.Server.Shutdown], which would wait for them, and after closing the
 // engine, which would take the silence that follows for deaths.
 func (h *Handler) Close() {

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,28 +10,40 @@ import (
 	"github.com/vitals/vitals/engine"
 )
 
-func (h *Handler) health(w http.ResponseWriter, r *http.Request) {
-	if err := h.unhealthy(); err != nil {
-		// Many probes cannot send a token. They get the verdict, but not the reason.
-		if h.guard.checkToken(r, managing) != nil {
-			err = errors.New("unhealthy; send the token for the reason")
+// check serves a route that answers 503 while trouble returns an error.
+func (h *Handler) check(trouble func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := trouble(); err != nil {
+			// Many probes cannot send a token. They get the verdict, but not the reason.
+			if h.guard.checkToken(r, managing) != nil {
+				err = errors.New("unhealthy; send the token for the reason")
+			}
+			answer(w, http.StatusServiceUnavailable, problem{Error: err.Error()})
+			return
 		}
-		answer(w, http.StatusServiceUnavailable, problem{Error: err.Error()})
-		return
+		answer(w, http.StatusOK, struct {
+			Status string `json:"status"`
+		}{"ok"})
 	}
-	answer(w, http.StatusOK, struct {
-		Status string `json:"status"`
-	}{"ok"})
 }
 
-func (h *Handler) unhealthy() error {
+func (h *Handler) notServing() error {
 	if h.open.Err() != nil {
 		return errHandlerClosed
 	}
 	if h.cfg.Ready != nil {
-		if err := h.cfg.Ready(); err != nil {
-			return err
-		}
+		return h.cfg.Ready()
+	}
+	return nil
+}
+
+// unready fails only while beats would be refused. A balancer sends none to a monitor that
+// fails it, so failing for any other trouble would get healthy workers reported dead.
+func (h *Handler) unready() error { return cmp.Or(h.notServing(), h.source.Err()) }
+
+func (h *Handler) unhealthy() error {
+	if err := h.notServing(); err != nil {
+		return err
 	}
 	for _, s := range h.eng.Sight() {
 		if s.Blind {

@@ -275,12 +275,14 @@ func TestHealthFailsUntilReadyWhileBlindAndAfterClose(t *testing.T) {
 	const token = "Authorization: Bearer t"
 
 	s.do("GET /healthz", "", token).is(503, "starting")
+	s.do("GET /readyz", "", token).is(503, "starting")
 	ready.Store(true)
 	s.do("GET /healthz", "").is(200, `"ok"`)
 
 	cut.Store(true)
 	s.clk.Advance(time.Second)
 	s.do("GET /healthz", "", token).is(503, "source bus is blind: no link")
+	s.do("GET /readyz", "").is(200) // beats over HTTP are still taken, and still due
 	s.do("GET /v1/stats", "", token).is(200, `{"source":"bus","blind":true,"reason":"no link"}`)
 	testkit.Equal(t, strings.Contains(s.do("GET /healthz", "").is(503, "send the token").body, "bus"), false)
 
@@ -289,10 +291,18 @@ func TestHealthFailsUntilReadyWhileBlindAndAfterClose(t *testing.T) {
 	s.do("GET /healthz", "").is(200)
 	s.eng.Close()
 	s.do("GET /healthz", "", token).is(503, "source engine is blind: it is closed")
+	s.do("GET /readyz", "", token).is(503, "closed")
 
 	s.handler.Close()
 	s.do("GET /healthz", "", token).is(503, "closed")
 	s.do("POST /v1/beats/w", "", token).is(503, "closed")
+}
+
+func TestARestoredMonitorIsReadyAtOnce(t *testing.T) {
+	s := newSite(t, web.Config{})
+	testkit.Must(t, s.eng.Restore([]engine.Stream{{ID: "w", State: engine.Alive}}))
+	s.do("GET /healthz", "").is(503, "restored")
+	s.do("GET /readyz", "").is(200) // the worker's time to reconnect is running
 }
 
 func TestOffsetSkipsStreams(t *testing.T) {

@@ -41,8 +41,6 @@ type Engine struct {
 	relaying atomic.Pointer[[]Relay] // nil unless there are relays and a shared store
 	tracking atomic.Bool             // Track has been called
 
-	balancedNames, restoredNames sync.Map // sets of sources' names, for NeedsRelay
-
 	timer      timer
 	wanted     atomic.Int64 // sweeps that the timer has asked for and not yet had
 	sweeping   sync.Mutex   // held during a sweep; taken before any shard's lock

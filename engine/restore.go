@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/vitals/vitals/internal/cronlink"
@@ -56,9 +55,6 @@ func (e *Engine) restore(st *Stream, overrule bool) error {
 	stored, err := e.recordOf(st, m)
 	if err != nil {
 		return err
-	}
-	if _, noted := e.restoredNames.Load(st.Source); !noted && stored.awaited() {
-		e.restoredNames.Store(strings.Clone(st.Source), nil)
 	}
 	// What was once admitted is not refused for its size, or it would be lost.
 	s, pos, err := e.admit(st.ID, m, false)

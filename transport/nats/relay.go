@@ -198,15 +198,10 @@ func (r *relay) confirm(ctx context.Context, rt *route) error {
 	return rt.publish(ctx, []*nats.Msg{{Subject: rt.listen[0]}}) // empty, to test the permission
 }
 
-// keep is tend outside the relay's own probe. Until the relay has carried a beat, or a
-// restored stream needs it, its trouble is logged but blinds nobody, since a fleet that
-// is all on NATS has no need of it.
+// keep is tend outside the relay's own probe. Until the relay has carried a beat, its
+// trouble is logged but blinds nobody, since a fleet that is all on NATS has no need of it.
 func (r *relay) keep(ctx context.Context) {
-	err := r.tend(ctx)
-	if isRefusal(err) && r.eng.NeedsRelay() {
-		_ = r.beginProbing() // the next call tries again
-	}
-	switch {
+	switch err := r.tend(ctx); {
 	case err != nil && r.probed.Load():
 		r.failure.Store(&err)
 	case isRefusal(err):

@@ -72,9 +72,9 @@ type bucket struct {
 type entry struct {
 	key   string
 	value []byte
-	// deleted is set when a client's deletion is read. It is not set for the marker that a
-	// server with LimitMarkerTTL leaves when that deletion expires.
-	deleted bool
+	// deleted is the server's time of a client's deletion that has been read. It is zero for
+	// the marker that a server with LimitMarkerTTL leaves when that deletion expires.
+	deleted time.Time
 }
 
 func newBucket(nc *nats.Conn, cfg Config) (b *bucket, err error) {
@@ -214,9 +214,13 @@ func (b *bucket) readSome(ctx context.Context, after uint64, many bool, visit fu
 			return after, err
 		}
 		e := entry{key: strings.TrimPrefix(msg.Header.Get(jetstream.SubjectHeader), b.prefix)}
-		if msg.Header.Get(jetstream.MarkerReasonHeader) == "" {
-			if e.deleted = msg.Header.Get(operationHeader) != ""; !e.deleted {
-				e.value = append([]byte{}, msg.Data...)
+		switch {
+		case msg.Header.Get(jetstream.MarkerReasonHeader) != "":
+		case msg.Header.Get(operationHeader) == "":
+			e.value = append([]byte{}, msg.Data...)
+		default:
+			if e.deleted, err = time.Parse(time.RFC3339Nano, msg.Header.Get(jetstream.TimeStampHeaer)); err != nil {
+				return after, err
 			}
 		}
 		if err := visit(e, after); err != nil || !many {

@@ -72,6 +72,7 @@ func (f *follower) takeRecent(rev uint64) (events []engine.Event) {
 // on the orders that came after that, and if it stored nothing, those that it began with.
 func (s *Store) stepDown(rev uint64) {
 	s.follower, s.backend.stale = newFollower(s.eng, max(rev, s.began)), true
+	s.backend.repairs = s.backend.lease.Repairs
 	if rev < s.began {
 		for _, o := range s.inherited {
 			s.follower.add(o)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -72,7 +73,8 @@ type mirror struct {
 	// These belong to the follower.
 	loaded   bool
 	stale    bool      // only a complete reading will make it current
-	repairs  uint64    // the lease's count at the last complete reading
+	repairs  uint64    // the lease's count when it last read all, or led
+	deleted  time.Time // the server's time of the latest deletion that has been read
 	read     time.Time // when the bucket was last read
 	renewed  time.Time // when the lease was last seen to change
 	caughtUp time.Time // the same, for a leader that heard all and had stored it
@@ -126,8 +128,11 @@ func (m *mirror) update(ctx context.Context, b *bucket, used bool, changed map[s
 			if err := m.apply(e, seq); err != nil {
 				return err
 			}
-			if key.Kind == storecore.Streams && (e.deleted || differ(old, e.value)) {
+			if key.Kind == storecore.Streams && (!e.deleted.IsZero() || differ(old, e.value)) {
 				changed[key.Name] = true
+			}
+			if e.deleted.After(m.deleted) {
+				m.deleted = e.deleted
 			}
 			return nil
 		})
@@ -155,11 +160,21 @@ func differ(a, b []byte) bool {
 // readAll replaces the contents with the bucket's, unless it has less to tell than they.
 func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[string]bool) error {
 	next := newContents()
-	deleted := map[string]uint64{} // with their sequence numbers; some never had a value to compare
+	// Some deleted streams never had a value to compare. Their deletions are told from old
+	// ones by their numbers or, once a repair has taken the numbers back, by their times.
+	var byNumber, byTime []string
+	latest := m.deleted
 	err := b.load(ctx, 0, func(e entry, seq uint64) error {
-		if e.deleted {
-			if key, _ := parseKey(e.key); key.Kind == storecore.Streams {
-				deleted[key.Name] = seq
+		if !e.deleted.IsZero() {
+			switch key, _ := parseKey(e.key); {
+			case key.Kind != storecore.Streams:
+			case seq > m.seq:
+				byNumber = append(byNumber, key.Name)
+			case e.deleted.After(m.deleted):
+				byTime = append(byTime, key.Name)
+			}
+			if e.deleted.After(latest) {
+				latest = e.deleted
 			}
 		}
 		return next.apply(e, seq)
@@ -178,11 +193,11 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 		return nil
 	}
 	if m.loaded {
-		renumbered := next.lease.Repairs != m.repairs // so a low number may be new
-		for id, seq := range deleted {
-			if seq > m.seq || renumbered {
-				changed[id] = true
-			}
+		if next.lease.Repairs == m.repairs {
+			byTime = nil // this replica wrote them, when it led
+		}
+		for _, id := range slices.Concat(byNumber, byTime) {
+			changed[id] = true
 		}
 		before, after := m.values[storecore.Streams], next.values[storecore.Streams]
 		for _, values := range []map[string][]byte{before, after} {
@@ -193,7 +208,7 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 			}
 		}
 	}
-	m.contents, m.loaded, m.repairs = next, true, next.lease.Repairs
+	m.contents, m.loaded, m.repairs, m.deleted = next, true, next.lease.Repairs, latest
 	return nil
 }
 

@@ -101,6 +101,37 @@ func TestCompleteReadingFindsADeletionAfterTheBucketWasLost(t *testing.T) {
 	testkit.Equal(t, len(b.eng.Streams()), 0)
 }
 
+func TestDeletionThatSurvivesARollbackDoesNotActAgain(t *testing.T) {
+	var dir string
+	r := newRig(t, func(o *server.Options) { dir = o.StoreDir })
+	a, b := r.startSteady("a"), r.byHand(func(string) {})
+	commitAndRead := func() {
+		for range 5 {
+			a.Stored("x")
+		}
+		testkit.Eventually(t, "b has read all", func() bool {
+			return b.catchUp(t.Context()) == nil && !b.backend.stale
+		})
+	}
+	beat(engine.Beat{ID: "job"}, a)
+	a.Stored("job")
+	a.Forget("job")
+	commitAndRead()
+
+	backup := t.TempDir()
+	r.srv.Stop()
+	testkit.Must(t, os.CopyFS(backup, os.DirFS(dir)))
+	r.srv.Restart()
+	commitAndRead()
+	r.srv.Stop()
+	testkit.Must(t, errors.Join(os.RemoveAll(dir), os.CopyFS(dir, os.DirFS(backup))))
+	testkit.Must(t, b.eng.Observe(engine.Beat{ID: "job"})) // the next run, which only b hears
+	r.srv.Restart()
+	commitAndRead()
+	testkit.Equal(t, b.backend.repairs, 1)
+	testkit.Equal(t, len(b.eng.Streams()), 1)
+}
+
 func TestFollowerReadsADeletionAtOnce(t *testing.T) {
 	r := newRig(t)
 	a, b := r.startSteady("a"), r.startSteady("b") // by itself, b reads the bucket every 12 minutes

@@ -178,12 +178,11 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 		return err
 	}
 	m.onStop(nc.Close)
+	var starting *engine.Source
 	if o.nats.partitions != nil {
-		starting, err := m.blindWhileStarting()
-		if err != nil {
+		if starting, err = m.blindWhileStarting(); err != nil {
 			return err
 		}
-		defer starting.Close()
 	}
 	if err := m.restoreAndReceive(ctx, o, nc); err != nil {
 		return err
@@ -202,12 +201,15 @@ func (m *monitor) start(ctx context.Context, o *serveOptions) error {
 			return fmt.Errorf("--expect: %w", err)
 		}
 	}
-	return m.startHTTP(&o.http)
+	if err = m.startHTTP(&o.http); err == nil && starting != nil {
+		starting.Close() // a start that fails stays blind to its end
+	}
+	return err
 }
 
 // blindWhileStarting holds back the deaths of restored streams until the source that it
 // returns is closed. Their silence counts once their partition's store has opened, but HTTP
-// and gRPC wait for all the others. A quick start is over before the probe has failed.
+// and gRPC open only after every store has. A quick start is over before the probe has failed.
 func (m *monitor) blindWhileStarting() (*engine.Source, error) {
 	return m.eng.NewSource(engine.SourceConfig{Name: "start", Probe: func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, m.eng.Config().Interval/5)

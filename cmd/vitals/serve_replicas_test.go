@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -186,6 +187,7 @@ func TestAPartitionThatIsSlowToOpenKillsNoWorkerOfAnother(t *testing.T) {
 	log := finish(t, serveArgs(t, m.args...)...).stderr.String()
 	testkit.Contains(t, log, "leading", "no answer from JetStream")
 	testkit.Equal(t, strings.Contains(log, "state=dead"), false)
+	testkit.Equal(t, regexp.MustCompile("msg=sighted .*source=start").MatchString(log), false)
 
 	srv.Reload(deny())
 	startServe(t, m.args...).logged("state=dead") // it has really gone

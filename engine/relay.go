@@ -108,15 +108,3 @@ func (s *Source) relay(relays []Relay, beats []Beat, replies []Reply) []Reply {
 func notPassed(err error) error {
 	return fmt.Errorf("%w: cannot pass the beat on to the other monitors: %w", ErrUnavailable, err)
 }
-
-// NeedsRelay reports whether the engine has restored a stream that it waits for, and whose
-// last beat came by one of its [SourceConfig.Balanced] sources. The next may reach
-// another monitor, so a relay that does not work is then blindness.
-func (e *Engine) NeedsRelay() bool {
-	for name := range e.balancedNames.Range {
-		if _, restored := e.restoredNames.Load(name); restored {
-			return true
-		}
-	}
-	return false
-}

@@ -102,9 +102,6 @@ func (e *Engine) NewSource(cfg SourceConfig) (*Source, error) {
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 		s.unregister = e.probed.add(s)
 	}
-	if cfg.Balanced {
-		e.balancedNames.Store(s.name, nil)
-	}
 	// A pause that this source's workers could die of must be noticed.
 	e.coverage.Tolerate(max(class.timeout-class.interval, e.cfg.CheckInterval*4) / 2)
 	return s, nil

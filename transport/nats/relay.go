@@ -205,7 +205,7 @@ func (r *relay) keep(ctx context.Context) {
 	case err != nil && r.probed.Load():
 		r.failure.Store(&err)
 	case isRefusal(err):
-		r.warn("vitals: beats sent over HTTP or gRPC will be refused, since NATS forbids passing them to the other monitors", err)
+		r.warn("vitals: beats sent over HTTP or gRPC will be refused, and workers that send theirs to other monitors will look dead, since NATS forbids passing beats between monitors", err)
 	}
 }
 

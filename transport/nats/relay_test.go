@@ -245,17 +245,6 @@ func TestARelayThatIsForbiddenSaysSoOnceItIsNeeded(t *testing.T) {
 	}
 }
 
-func TestARelayThatIsForbiddenKillsNoRestoredWorkerThatNeedsIt(t *testing.T) {
-	srv := natstest.Start(t, func(o *server.Options) { o.Users = []*server.User{user("u", ">", "vitals.>")} })
-	for source, want := range map[string]engine.State{"http": engine.Alive, "nats": engine.Dead} {
-		r := newReplica(t, srv.Connect(as("u")), bucket{name: "fleet"}, vitalsnats.Config{})
-		testkit.Must(t, r.Restore([]engine.Stream{{ID: "w", State: engine.Alive, Source: source}}))
-		r.clk.Advance(time.Minute)
-		st, _ := r.Stream("w")
-		testkit.Equal(t, st.State, want)
-	}
-}
-
 func TestAReplicaThatIsCutOffRefusesBeatsAndBlamesNobody(t *testing.T) {
 	srv := natstest.Start(t)
 	a, b := newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{}), newReplica(t, srv.Connect(), bucket{name: "fleet"}, vitalsnats.Config{})

@@ -57,7 +57,7 @@ type Config struct {
 	// Metrics, if set, serves GET /metrics. See package metrics.
 	Metrics http.Handler
 
-	// Ready, if set, is asked by /healthz and /readyz. An error makes them fail: use
+	// Ready, if set, is asked by /healthz. An error makes that fail: use
 	// it until the host's receivers are listening.
 	Ready func() error
 }
@@ -97,7 +97,6 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 	h.routes = map[string]methods{
 		"":            {"GET": servePage},
 		"healthz":     {"GET": h.check(h.unhealthy)},
-		"readyz":      {"GET": h.check(h.unready)},
 		"v1/stats":    {"GET": h.stats},
 		"v1/watch":    {"GET": h.limitWatch},
 		"v1/streams":  {"GET": h.listStreams},
@@ -110,6 +109,10 @@ func NewHandler(eng *engine.Engine, cfg Config) (*Handler, error) {
 		pingRoute:     {"GET": h.ping, "POST": h.ping},
 		"v1/beats":    {"POST": h.takeBeats},
 		"v1/beats/":   {"POST": h.takeBeats},
+
+		// A balancer sends no beats to a monitor that fails this. So it fails only while they
+		// would be refused anyway, or healthy workers would be reported dead.
+		"readyz": {"GET": h.check(source.Err)},
 	}
 	if cfg.Metrics != nil {
 		h.routes["metrics"] = methods{"GET": cfg.Metrics.ServeHTTP}

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -27,23 +26,14 @@ func (h *Handler) check(trouble func() error) http.HandlerFunc {
 	}
 }
 
-func (h *Handler) notServing() error {
+func (h *Handler) unhealthy() error {
 	if h.open.Err() != nil {
 		return errHandlerClosed
 	}
 	if h.cfg.Ready != nil {
-		return h.cfg.Ready()
-	}
-	return nil
-}
-
-// unready fails only while beats would be refused. A balancer sends none to a monitor that
-// fails it, so failing for any other trouble would get healthy workers reported dead.
-func (h *Handler) unready() error { return cmp.Or(h.notServing(), h.source.Err()) }
-
-func (h *Handler) unhealthy() error {
-	if err := h.notServing(); err != nil {
-		return err
+		if err := h.cfg.Ready(); err != nil {
+			return err
+		}
 	}
 	for _, s := range h.eng.Sight() {
 		if s.Blind {

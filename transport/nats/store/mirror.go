@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -131,9 +130,7 @@ func (m *mirror) update(ctx context.Context, b *bucket, used bool, changed map[s
 			if key.Kind == storecore.Streams && (!e.deleted.IsZero() || differ(old, e.value)) {
 				changed[key.Name] = true
 			}
-			if e.deleted.After(m.deleted) {
-				m.deleted = e.deleted
-			}
+			m.noteDeletion(e)
 			return nil
 		})
 		m.stale = m.lease.Repairs != was.Repairs // the numbers have gone back, so entries may have been skipped
@@ -160,22 +157,10 @@ func differ(a, b []byte) bool {
 // readAll replaces the contents with the bucket's, unless it has less to tell than they.
 func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[string]bool) error {
 	next := newContents()
-	// Some deleted streams never had a value to compare. Their deletions are told from old
-	// ones by their numbers or, once a repair has taken the numbers back, by their times.
-	var byNumber, byTime []string
-	latest := m.deleted
+	deletions := map[uint64]entry{} // by sequence number
 	err := b.load(ctx, 0, func(e entry, seq uint64) error {
 		if !e.deleted.IsZero() {
-			switch key, _ := parseKey(e.key); {
-			case key.Kind != storecore.Streams:
-			case seq > m.seq:
-				byNumber = append(byNumber, key.Name)
-			case e.deleted.After(m.deleted):
-				byTime = append(byTime, key.Name)
-			}
-			if e.deleted.After(latest) {
-				latest = e.deleted
-			}
+			deletions[seq] = e
 		}
 		return next.apply(e, seq)
 	})
@@ -193,12 +178,7 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 		return nil
 	}
 	if m.loaded {
-		if next.lease.Repairs == m.repairs {
-			byTime = nil // this replica wrote them, when it led
-		}
-		for _, id := range slices.Concat(byNumber, byTime) {
-			changed[id] = true
-		}
+		m.markDeleted(deletions, next.lease.Repairs != m.repairs, changed)
 		before, after := m.values[storecore.Streams], next.values[storecore.Streams]
 		for _, values := range []map[string][]byte{before, after} {
 			for id := range values {
@@ -208,8 +188,31 @@ func (m *mirror) readAll(ctx context.Context, b *bucket, used bool, changed map[
 			}
 		}
 	}
-	m.contents, m.loaded, m.repairs, m.deleted = next, true, next.lease.Repairs, latest
+	for _, e := range deletions {
+		m.noteDeletion(e)
+	}
+	m.contents, m.loaded, m.repairs = next, true, next.lease.Repairs
 	return nil
+}
+
+// markDeleted marks in changed the streams whose deletions are new, since some never had a
+// value to compare. A new one has a higher number or, if a repair has taken the numbers
+// back, a later time. Time alone would not do: a replica has not read the deletions that
+// it wrote while it led.
+func (m *mirror) markDeleted(deletions map[uint64]entry, repaired bool, changed map[string]bool) {
+	for seq, e := range deletions {
+		isNew := seq > m.seq || repaired && e.deleted.After(m.deleted)
+		if key, _ := parseKey(e.key); isNew && key.Kind == storecore.Streams {
+			changed[key.Name] = true
+		}
+	}
+}
+
+// noteDeletion keeps the time of e, if it is the latest deletion yet.
+func (m *mirror) noteDeletion(e entry) {
+	if e.deleted.After(m.deleted) {
+		m.deleted = e.deleted
+	}
 }
 
 // follows reports whether the contents have commits that came after the lease l, which a

@@ -136,6 +136,9 @@ func (r *relay) plan() *route {
 	return rt
 }
 
+// err returns why the route cannot be used now, or nil.
+func (rt *route) err() error { return cmp.Or(rt.fault, connError(rt.line.nc)) }
+
 func (rt *route) subject(p Partition) string {
 	if p.Count == 0 {
 		return rt.base

@@ -95,7 +95,7 @@ func (r *relay) Pass(from engine.SourceConfig, beats []engine.Beat, replies []en
 // must keep coming: the first starts the probe.
 func (r *relay) Err() error {
 	if rt := r.route.Load(); rt != nil && r.probed.Load() {
-		return cmp.Or(rt.fault, connError(rt.line.nc))
+		return rt.err()
 	}
 	return nil
 }

@@ -73,7 +73,7 @@ func (r *relay) judge(source *engine.Source, beats []engine.Beat, heard time.Tim
 // It leaves any trouble to be found by the Pass that follows, and by the probe.
 func (r *relay) CatchUp() {
 	rt := r.route.Load()
-	if rt == nil || rt.fault != nil || connError(rt.line.nc) != nil {
+	if rt == nil || rt.err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, r.patience())
